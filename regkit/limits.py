@@ -1,0 +1,22 @@
+"""Sizes past which regkit refuses at once. docs/limits.md lists them for users."""
+
+TERMS = 200_000
+INTERACTIONS = 50_000
+CATEGORICALS_IN_TERM = 8
+# A cross-product matrix of this many columns takes 0.8 GB.
+COLUMNS = 10_000
+# Where the rows themselves must be held as a matrix: 4 GB.
+CELLS = 500_000_000
+# A dense sigma of this many rows takes 3.2 GB, and its factor as much again.
+SIGMA_ROWS = 20_000
+BASIS_COLUMNS = 500
+# Levels outside the largest absorbed factor, where a dense matrix of them is needed.
+ABSORBED_DENSE = 5_000
+# Best subset: candidate terms, or more of them if the models are small; their columns; and the
+# subsets to try one by one where there are too few rows for bounds to help.
+SUBSET_TERMS = 60
+SUBSET_TERMS_IF_SMALL, SMALL_SUBSET = 100, 5
+SUBSET_COLUMNS = 500
+SUBSETS_UNBOUNDED = 10_000_000
+# Squares of larger or smaller magnitudes, and their rounding errors, leave the float64 range.
+LARGEST, SMALLEST = 1e120, 1e-120

@@ -1,0 +1,204 @@
+"""The Lasso and elastic-net path, by an active-set method with an updated Cholesky factor.
+
+With the signs of the non-zero coefficients fixed, the problem is a linear system. A step solves
+it, stops where a coefficient would cross zero, and brings in the columns that break the
+optimality conditions. Zeros are therefore exact, and correlation costs no extra iterations.
+"""
+
+import itertools
+import math
+
+import numpy as np
+
+from regkit import limits
+from regkit.arrays import Array
+from regkit.linalg.factor import squared_norms
+from regkit.runtime import Kernel
+
+# For the gradient, relative to the norms of its column and of the response.
+TOLERANCE = 1e-12
+MOST_ITERATIONS = 2000
+_HISTORY = 16
+
+
+def _dot(a: Array, b: Array, count: int) -> float:
+    total = 0.0
+    for i in range(count):
+        total += a[i] * b[i]
+    return total
+
+
+def _subtract(target: Array, multiple: float, source: Array, count: int) -> None:
+    for i in range(count):
+        target[i] -= multiple * source[i]
+
+
+def _forward(root: Array, vector: Array, size: int) -> None:
+    for i in range(size):
+        vector[i] = (vector[i] - _dot(root[i], vector, i)) / root[i, i]
+
+
+def _remove(root: Array, place: int, size: int, turns: Array) -> None:
+    """Delete a row and column from the factored matrix, by Givens rotations."""
+    for i in range(place, size - 1):
+        new, old = root[i], root[i + 1]
+        for j in range(place):
+            new[j] = old[j]
+        carried = old[place]
+        for j in range(place, i):
+            new[j] = turns[0, j] * carried + turns[1, j] * old[j + 1]
+            carried = turns[0, j] * old[j + 1] - turns[1, j] * carried
+        new[i] = math.sqrt(carried * carried + old[i + 1] * old[i + 1])
+        turns[0, i], turns[1, i] = carried / new[i], old[i + 1] / new[i]
+
+
+def _follow(
+    x: Array,
+    y: Array,
+    norms: Array,
+    heights: Array,
+    penalties: Array,
+    ridge: float,
+    active: Array,
+    size: int,
+    root: Array,
+    beta: Array,
+    out: Array,
+    iterations: int,
+) -> tuple[int, bool]:
+    """Solve for each penalty in turn, from `beta` and the factor of its `active` columns.
+
+    Row `j` of `x` is a column of the problem, and is zero from `heights[j]` on.
+    """
+    width, length = x.shape
+    room, tolerance = len(active), TOLERANCE * math.sqrt(_dot(y, y, length))
+    signs, gradient, excess = np.zeros(width), np.zeros(width), np.zeros(width)
+    slope, step, turns = np.zeros(room), np.zeros(room), np.zeros((2, room))
+    # A gradient from an earlier residual bounds the present one, which spares most products.
+    past, bounds = np.zeros((_HISTORY, length)), np.zeros((2, _HISTORY))
+    seen, candidates = np.zeros(width, np.int64), np.zeros(width, np.int64)
+    clock, converged, before = _HISTORY, True, penalties[0]
+    for a in range(size):
+        signs[active[a]] = 1.0 if beta[active[a]] > 0 else -1.0
+    for row in range(len(penalties)):
+        penalty, settled = penalties[row], False
+        for a in range(size):
+            slope[a] += (before - penalty) * signs[active[a]]
+        before = penalty
+        for _ in range(iterations):
+            while size:
+                for a in range(size):
+                    step[a] = slope[a]
+                _forward(root, step, size)
+                for a in range(size - 1, -1, -1):
+                    step[a] /= root[a, a]
+                    _subtract(step, step[a], root[a], a)
+                share, blocker = 1.0, -1
+                for a in range(size):
+                    if step[a] * signs[active[a]] < 0 and -beta[active[a]] / step[a] <= share:
+                        share, blocker = -beta[active[a]] / step[a], a
+                for a in range(size):
+                    beta[active[a]] += share * step[a]
+                    slope[a] *= 1 - share
+                if blocker < 0:
+                    break
+                beta[active[blocker]] = signs[active[blocker]] = 0.0
+                _remove(root, blocker, size, turns)
+                size -= 1
+                for a in range(blocker, size):
+                    active[a], slope[a] = active[a + 1], slope[a + 1]
+
+            clock += 1
+            residual = past[clock % _HISTORY]
+            for i in range(length):
+                residual[i] = y[i]
+            for a in range(size):
+                _subtract(residual, beta[active[a]], x[active[a]], heights[active[a]])
+            square = _dot(residual, residual, length)
+            for h in range(_HISTORY if width > 4 * _HISTORY else 0):
+                mixed = _dot(residual, past[h], length)
+                multiple = mixed / max(_dot(past[h], past[h], length), 1e-300)
+                bounds[0, h] = abs(multiple)
+                bounds[1, h] = math.sqrt(max(square - multiple * mixed, 0.0) + 1e-14 * square)
+            found = 0
+            for j in range(width):
+                if signs[j] != 0:
+                    continue
+                h = seen[j] % _HISTORY
+                recent = width > 4 * _HISTORY and clock - seen[j] < _HISTORY
+                if recent and bounds[0, h] * abs(gradient[j]) + bounds[1, h] * norms[j] <= penalty:
+                    continue
+                gradient[j], seen[j] = _dot(x[j], residual, heights[j]), clock
+                if abs(gradient[j]) - penalty > tolerance * norms[j]:
+                    candidates[found], excess[found] = j, (abs(gradient[j]) - penalty) / norms[j]
+                    found += 1
+
+            if not found:
+                settled = True
+                for a in range(size):
+                    j = active[a]
+                    slope[a] = (
+                        _dot(x[j], residual, heights[j]) - penalty * signs[j] - ridge * beta[j]
+                    )
+                    settled = settled and abs(slope[a]) <= 100 * tolerance * norms[j]
+                if settled:
+                    break
+            for turn in range(min(found, 8 + size // 4, room - size)):
+                worst = 0
+                for c in range(found):
+                    worst = c if excess[c] > excess[worst] else worst
+                j, excess[worst], new = candidates[worst], -1.0, root[size]
+                for a in range(size):
+                    new[a] = _dot(x[j], x[active[a]], min(heights[j], heights[active[a]]))
+                _forward(root, new, size)
+                pivot = norms[j] ** 2 + ridge - _dot(new, new, size)
+                dependent = pivot < 1e-10 * norms[j] ** 2
+                if dependent and turn:
+                    continue
+                # A dependent column enters alone, with a tiny pivot: the next step then runs
+                # along the null direction until it has replaced another column.
+                new[size] = math.sqrt(max(pivot, 1e-14 * norms[j] ** 2))
+                signs[j] = 1.0 if gradient[j] > 0 else -1.0
+                active[size], slope[size] = j, gradient[j] - penalty * signs[j]
+                size += 1
+                if dependent:
+                    break
+        converged = converged and settled
+        for a in range(size):
+            out[row, active[a]] = beta[active[a]]
+    return size, converged
+
+
+_KERNEL = Kernel(_follow, _dot, _subtract, _forward, _remove)
+
+
+def sparse_path(x: Array, y: Array, l1: Array, l2: Array) -> tuple[Array, bool]:
+    """Minimise ``|y - x b|^2 / 2 + l1 |b|_1 + l2 |b|^2 / 2`` for each pair, in falling order."""
+    length, width = x.shape
+    if not x.size:
+        return np.zeros((len(l1), width)), True
+    columns, y, asked = np.ascontiguousarray(x.T), np.array(y), len(l1)
+    norms = np.sqrt(squared_norms(columns))
+    heights = np.full(width, length)
+    if length >= width:  # a triangle, most likely
+        heights -= (columns[:, ::-1] != 0).argmax(axis=1)
+    top = np.abs(np.einsum("ji,i->j", columns, y)).max()
+    if width > length and l1[0] < top / 2:  # approaching gradually keeps the active set small
+        approach = np.geomspace(top, max(l1[0], 1e-6 * top), 20, endpoint=False)
+        l1, l2 = np.append(approach, l1), np.append(np.full(20, l2[0]), l2)
+    room = min(width, limits.COLUMNS if l2.any() else length + 1)
+    active, root = np.zeros(room, np.int64), np.empty((room, room))
+    beta, out = np.zeros(width), np.zeros((len(l1), width))
+    size, converged, small = 0, True, x.size * (len(l1) + width) <= 40_000
+    edges = [0, *(np.flatnonzero(np.diff(l2)) + 1), len(l1)]
+    for start, stop in itertools.pairwise(edges):
+        if size:  # the ridge part has changed, and the factor with it
+            chosen = columns[active[:size]]
+            diagonal = np.diag(l2[start] + 1e-13 * norms[active[:size]] ** 2)
+            root[:size, :size] = np.linalg.cholesky(chosen @ chosen.T + diagonal)
+        size, settled = _KERNEL(
+            columns, y, norms, heights, l1[start:stop], float(l2[start]), active, size, root, beta,
+            out[start:stop], MOST_ITERATIONS, small=small,
+        )  # fmt: skip
+        converged &= settled
+    return out[-asked:], converged

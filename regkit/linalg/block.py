@@ -1,0 +1,184 @@
+"""A block of rows in which indicator columns stay integer codes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from regkit.arrays import Array
+
+# BLAS multiplies narrow matrices several times faster in batches that need no repacking.
+NARROW = 32
+BATCH = 256
+
+
+class Strand(NamedTuple):
+    """`size` columns from `start`, of which each row fills one: with `values`, or with 1."""
+
+    start: int
+    size: int
+    codes: Array
+    values: Array | None = None
+
+    @property
+    def span(self) -> slice:
+        return slice(self.start, self.start + self.size)
+
+
+def _times(a: Array | None, b: Array | None) -> Array | None:
+    return b if a is None else a if b is None else a * b
+
+
+@dataclass(slots=True)
+class Block:
+    """Rows of the raw matrix: dense columns first, then the columns of the strands."""
+
+    dense: Array
+    strands: tuple[Strand, ...] = ()
+
+    @property
+    def width(self) -> int:
+        return self.strands[-1].span.stop if self.strands else self.dense.shape[1]
+
+    def __len__(self) -> int:
+        return len(self.dense)
+
+    def __getitem__(self, rows: slice | Array) -> "Block":
+        strands = tuple(
+            Strand(s.start, s.size, s.codes[rows], None if s.values is None else s.values[rows])
+            for s in self.strands
+        )
+        return Block(self.dense[rows], strands)
+
+    def scale(self, by: Array) -> "Block":
+        """Multiply each row by a number. The dense part is overwritten."""
+        self.dense *= by[:, None]
+        return Block(
+            self.dense, tuple(s._replace(values=_times(s.values, by)) for s in self.strands)
+        )
+
+    def absolute(self) -> "Block":
+        strands = tuple(
+            s if s.values is None else s._replace(values=np.abs(s.values)) for s in self.strands
+        )
+        return Block(np.abs(self.dense), strands)
+
+    def solid(self) -> Array:
+        """The block with its indicator columns written out."""
+        if not self.strands:
+            return self.dense
+        full = np.zeros((len(self), self.width), order="F")
+        full[:, : self.dense.shape[1]] = self.dense
+        rows = np.arange(len(self))
+        for s in self.strands:
+            full[:, s.span][rows, s.codes] = 1.0 if s.values is None else s.values
+        return full
+
+    def compact(self) -> Any:
+        """The block as a dense or sparse matrix, whichever is smaller."""
+        count, dense = self.dense.shape
+        if self.width <= 3 * (dense + len(self.strands)):
+            return self.solid()
+        columns = np.column_stack(
+            [np.broadcast_to(np.arange(dense), (count, dense))]
+            + [s.start + s.codes for s in self.strands]
+        )
+        values = np.column_stack(
+            [self.dense] + [np.ones(count) if s.values is None else s.values for s in self.strands]
+        )
+        starts = np.arange(count + 1) * columns.shape[1]
+        return sparse.csr_array(
+            (values.ravel(), columns.ravel(), starts), shape=(count, self.width)
+        )
+
+    def times(self, matrix: Array) -> Array:
+        """``block @ matrix``, for a matrix or a vector."""
+        top = matrix[: self.dense.shape[1]]
+        product = self.dense @ top if self.strands else (top.T @ self.dense.T).T
+        for s in self.strands:
+            part = matrix[s.span].take(s.codes, axis=0)
+            product += part if s.values is None else (part.T * s.values).T
+        return product
+
+    def cross(self, columns: Array) -> Array:
+        """``block.T @ columns``."""
+        parts = [self.dense.T @ columns]
+        parts.extend(strand_sums(s, columns) for s in self.strands)
+        return np.concatenate(parts)
+
+    def quadratic(self, matrix: Array) -> Array:
+        """``row @ matrix @ row`` for each row, for a symmetric matrix."""
+        dense = self.dense.shape[1]
+        sided = matrix[:, :dense].copy()
+        sided[dense:] *= 2
+        result = np.einsum("ij,ij->i", self.times(sided), self.dense)
+        for s, t in self._pairs():
+            entries = matrix[s.start + s.codes, t.start + t.codes] * (1.0 if s is t else 2.0)
+            result += _times(entries, _times(s.values, t.values))
+        return result
+
+    def _pairs(self) -> Iterator[tuple[Strand, Strand]]:
+        for i, s in enumerate(self.strands):
+            for t in self.strands[: i + 1]:
+                yield s, t
+
+
+def strand_sums(strand: Strand, columns: Array) -> Array:
+    sums = np.empty((strand.size, columns.shape[1]))
+    for j, column in enumerate(columns.T):
+        sums[:, j] = np.bincount(strand.codes, _times(strand.values, column), strand.size)
+    return sums
+
+
+def gram(matrix: Array) -> Array:
+    """``matrix.T @ matrix``."""
+    count, width = matrix.shape
+    whole = count - count % BATCH
+    if not 1 < width <= NARROW or whole < 4 * BATCH or matrix.strides[0] != matrix.itemsize:
+        return matrix.T @ matrix
+    batches = matrix[:whole].T.reshape(width, -1, BATCH).transpose(1, 0, 2)
+    product = np.empty((width, width))
+    # Leaving out one row keeps numpy from choosing the symmetric routine, which is the slow one.
+    product[1:] = (batches[:, 1:] @ batches.transpose(0, 2, 1)).sum(axis=0)
+    product[0, 1:] = product[1:, 0]
+    product[0, 0] = np.einsum("i,i", matrix[:whole, 0], matrix[:whole, 0])
+    if whole < count:
+        product += matrix[whole:].T @ matrix[whole:]
+    return product
+
+
+def add_square(half: Array, block: Block) -> None:
+    """Add to `half` so that ``half + half.T`` grows by ``block.T @ block``."""
+    if len(block) * block.width <= 20_000:
+        block = Block(block.solid())
+    dense = block.dense.shape[1]
+    half[:dense, :dense] += 0.5 * gram(block.dense)
+    for s in block.strands:
+        half[s.span, :dense] += strand_sums(s, block.dense)
+    for s, t in block._pairs():
+        _add_pair(half, s, t, 0.5 if s is t else 1.0)
+
+
+def add_product(half: Array, a: Block, b: Block) -> None:
+    """Add to `half` so that ``half + half.T`` grows by ``a.T @ b + b.T @ a``."""
+    dense = a.dense.shape[1]
+    half[:dense, :dense] += a.dense.T @ b.dense
+    for s, twin in zip(a.strands, b.strands):
+        half[s.span, :dense] += strand_sums(s, b.dense) + strand_sums(twin, a.dense)
+        for t in b.strands:
+            _add_pair(half, s, t, 1.0)
+
+
+def _add_pair(half: Array, s: Strand, t: Strand, factor: float) -> None:
+    values = _times(s.values, t.values)
+    if s.codes is t.codes:
+        cells = np.arange(s.size)
+        half[s.start + cells, t.start + cells] += factor * np.bincount(s.codes, values, s.size)
+    elif s.size * t.size <= 2 * len(s.codes):
+        table = np.bincount(s.codes * t.size + t.codes, values, s.size * t.size)
+        half[s.span, t.span] += factor * table.reshape(s.size, t.size)
+    else:
+        cells = (s.start + s.codes) * len(half) + (t.start + t.codes)
+        np.add.at(half.reshape(-1), cells, factor if values is None else factor * values)

@@ -1,0 +1,85 @@
+"""Threads, progress bars and compiled loops."""
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+PROGRESS_DELAY = 2.0
+# Loading numba takes about this long, so a process interprets small problems until then.
+_INTERPRETED_SECONDS = 0.5
+
+
+def _thread_count() -> int:
+    if threading.current_thread() is not threading.main_thread():
+        return 1  # the caller, Dask or joblib say, is already spreading the work
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    return max(1, int(asked)) if asked.isdecimal() else min(os.cpu_count() or 1, 4)
+
+
+def in_threads(function: Callable[[T], U], items: Sequence[T]) -> Iterator[U]:
+    """Map over the items in order, on a few threads."""
+    workers = min(_thread_count(), len(items))
+    if workers < 2:
+        yield from map(function, items)
+        return
+    with ThreadPoolExecutor(workers) as pool:
+        yield from pool.map(function, items)
+
+
+@contextmanager
+def progress(label: str, total: int | None, unit: str) -> Iterator[Callable[[int], Any]]:
+    """Give a function that advances a bar, which shows only when a person is kept waiting."""
+    in_notebook = "ipykernel" in sys.modules
+    if not in_notebook and not (sys.stderr is not None and sys.stderr.isatty()):
+        yield lambda count: None
+        return
+    from tqdm import tqdm
+
+    with tqdm(desc=label, total=total, unit=unit, delay=PROGRESS_DELAY, leave=False) as bar:
+        yield bar.update
+
+
+def tracked(items: Iterable[T], label: str, total: int, unit: str) -> Iterator[T]:
+    with progress(label, total, unit) as advance:
+        for item in items:
+            yield item
+            advance(1)
+
+
+class Kernel:
+    """A scalar loop that runs as Python on small problems and through numba on the rest."""
+
+    def __init__(self, function: Callable[..., Any], *helpers: Callable[..., Any]) -> None:
+        self._function, self._helpers = function, helpers
+        self._compiled: Callable[..., Any] | None = None
+        self._interpreted = 0.0
+        self._lock = threading.Lock()
+
+    def __call__(self, *arguments: Any, small: bool) -> Any:
+        if small and self._compiled is None and self._interpreted < _INTERPRETED_SECONDS:
+            start = time.perf_counter()
+            result = self._function(*arguments)
+            self._interpreted += time.perf_counter() - start
+            return result
+        return self._compile()(*arguments)
+
+    def _compile(self) -> Callable[..., Any]:
+        with self._lock:
+            if self._compiled is None:
+                import numba
+                from numba.extending import register_jitable
+
+                # Reordering sums lets loops use vector units; inf and NaN keep their meaning.
+                options = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
+                for helper in self._helpers:
+                    register_jitable(**options)(helper)
+                self._compiled = numba.njit(cache=True, nogil=True, **options)(self._function)
+            return self._compiled
