@@ -1,0 +1,225 @@
+"""One column of the user's data, whatever its dtype, as numbers or as codes."""
+
+import datetime
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from regkit.arrays import Array
+from regkit.errors import RegkitError
+
+NUMBER, FLAG, DATE, DURATION = "number", "true/false", "date", "duration"
+TEXT, CATEGORY = "text", "category"
+
+_OBJECT_KINDS = {
+    **dict.fromkeys(["floating", "integer", "mixed-integer-float", "decimal", "empty"], NUMBER),
+    **dict.fromkeys(["date", "datetime", "datetime64", "period"], DATE),
+    **dict.fromkeys(["timedelta", "timedelta64"], DURATION),
+    "boolean": FLAG,
+    "interval": CATEGORY,
+    "complex": "complex",
+}
+_DTYPE_KINDS = {**dict.fromkeys("fiu", NUMBER), "b": FLAG, "M": DATE, "m": DURATION, "c": "complex"}
+
+
+@dataclass(frozen=True)
+class Coded:
+    """Each row's position among `levels`, or -1 where it is missing."""
+
+    codes: Array
+    levels: Any
+    ordered: bool = False  # whether the levels are already in the order to use
+
+
+def plain_level(value: Any) -> Any:
+    """A level as text, a number or a bool, which compare and save the same everywhere."""
+    if isinstance(value, datetime.date | np.datetime64):
+        return str(pd.Timestamp(value)).removesuffix(" 00:00:00")
+    if isinstance(value, np.generic) and not isinstance(value, np.timedelta64):
+        return value.item()
+    if isinstance(value, Decimal):
+        return float(value)
+    return value if type(value) in (str, int, float, bool) else str(value)
+
+
+def plain_levels(levels: Any) -> list[Any]:
+    if levels.dtype.kind in "fiub" or isinstance(levels.dtype, pd.StringDtype):
+        return levels.tolist()
+    return [plain_level(level) for level in levels]
+
+
+def narrowed(codes: Array, size: int) -> Array:
+    return codes.astype(np.int8 if size < 2**7 else np.int16 if size < 2**15 else np.int32)
+
+
+def _kind(series: pd.Series) -> str:
+    dtype = series.dtype
+    if dtype.kind in _DTYPE_KINDS:
+        return _DTYPE_KINDS[dtype.kind]
+    if isinstance(dtype, pd.StringDtype):
+        return TEXT
+    if isinstance(dtype, pd.CategoricalDtype):
+        return CATEGORY
+    if str(dtype).startswith("dictionary"):
+        return CATEGORY
+    if types.is_numeric_dtype(dtype):
+        return NUMBER
+    inferred = types.infer_dtype(series, skipna=True)
+    if inferred.startswith("mixed"):  # None and pd.NA can hide among numbers
+        present = series.dropna()
+        if all(isinstance(v, int | float | Decimal | np.number) for v in present):
+            return NUMBER
+        inferred = types.infer_dtype(present)
+    return _OBJECT_KINDS.get(inferred, TEXT)
+
+
+class Column:
+    """A column that is converted only as far as it is used."""
+
+    def __init__(self, name: str, series: pd.Series, kind: str | None = None) -> None:
+        self.name, self.kind = name, kind or _kind(series)
+        if self.kind == "complex":
+            raise RegkitError(
+                f"{name!r} holds complex numbers. Use their real part or their magnitude."
+            )
+        if self.kind == DATE and not isinstance(series.dtype, np.dtype | pd.DatetimeTZDtype):
+            series = _timestamps(series)
+        elif self.kind in (DATE, DURATION) and series.dtype.kind == "O":
+            series = _timestamps(series) if self.kind == DATE else pd.to_timedelta(series)
+        self._series = series
+
+    @property
+    def series(self) -> pd.Series:
+        return self._series
+
+    @property
+    def is_text(self) -> bool:
+        return self.kind in (TEXT, CATEGORY)
+
+    @cached_property
+    def numbers(self) -> Array:
+        """The values in a real dtype, with NaN for missing; dates and durations in days."""
+        series = self.series
+        if self.kind in (DATE, DURATION):
+            if self.kind == DATE:
+                series = series.dt.tz_convert(None) if series.dt.tz else series
+                series = series - np.datetime64(0, "s")
+            return (series / np.timedelta64(1, "D")).to_numpy(np.float64, na_value=np.nan)
+        if isinstance(series.dtype, np.dtype) and series.dtype.kind in "fiub":
+            return series.to_numpy()
+        if series.dtype.kind == "O":
+            return series.astype(object).where(series.notna(), np.nan).to_numpy(np.float64)
+        return series.to_numpy(np.float32 if series.dtype == "Float32" else float, na_value=np.nan)
+
+    @cached_property
+    def finite(self) -> bool:
+        values = self.numbers
+        if values.dtype.kind != "f":
+            return True
+        # A dot product is the quickest full read; it cannot tell a huge value from an infinite one.
+        return bool(np.vdot(values, values) < np.inf or np.isfinite(values).all())
+
+    @property
+    def missing(self) -> Array | None:
+        if self.is_text:
+            codes = self.coded.codes
+            return codes < 0 if len(codes) and codes.min() < 0 else None
+        mask = None if self.finite else np.isnan(self.numbers)
+        return mask if mask is not None and mask.any() else None
+
+    @cached_property
+    def coded(self) -> Coded:
+        series = self.series
+        if isinstance(series.dtype, pd.CategoricalDtype):
+            return Coded(series.array.codes, series.array.categories, ordered=True)
+        if self.kind == FLAG:
+            codes = np.where(np.isnan(self.numbers), -1, self.numbers).astype(np.int8)
+            return Coded(codes, np.array([False, True]), ordered=True)
+        if isinstance(series.dtype, np.dtype) and series.dtype.kind in "iu" and len(series):
+            values = self.numbers
+            low, high = int(values.min()), int(values.max())
+            if high - low <= 2 * len(values) and high < 2**62:  # counting beats hashing
+                offsets = np.subtract(values, low, dtype=np.intp, casting="unsafe")
+                return Coded(narrowed(offsets, high - low), np.arange(low, high + 1), ordered=True)
+        try:
+            codes, levels = series.array.factorize()
+        except TypeError as error:
+            raise RegkitError(
+                f"{self.name!r} holds lists or other containers. Give each row a single value."
+            ) from error
+        if self.kind == NUMBER and not self.finite:  # Arrow keeps NaN apart from null
+            codes = np.where(np.isnan(self.numbers), -1, codes)
+        return Coded(narrowed(codes, len(levels)), levels)
+
+
+class FloatColumn(Column):
+    """A float64 column cut from a matrix, which spares thousands of them a Series each."""
+
+    def __init__(self, name: str, values: Array, finite: bool, owner: Any) -> None:
+        self.name, self.kind, self.numbers = name, NUMBER, values
+        self._owner = owner  # pandas copies on write only while a frame refers to the data
+        if finite:
+            self.finite = True
+
+    @property
+    def series(self) -> pd.Series:
+        return pd.Series(self.numbers, copy=False)
+
+
+def _timestamps(series: pd.Series) -> pd.Series:
+    if isinstance(series.dtype, pd.PeriodDtype):
+        return series.dt.to_timestamp()
+    if isinstance(series.dtype, pd.ArrowDtype):
+        arrow = series.array.__arrow_array__()
+        return arrow.to_pandas(date_as_object=False).set_axis(series.index)
+    zones = {getattr(value, "tzinfo", None) for value in series.dropna()}
+    return pd.to_datetime(series, utc=len(zones) > 1)
+
+
+def taken(values: Any, positions: Array | None) -> Any:
+    return values if positions is None else values.take(positions)
+
+
+def spread_out(values: Array, positions: Array | None, length: int, fill: Any = 0) -> Array:
+    """The reverse of `taken`: values at their positions among `length` rows."""
+    if positions is None:
+        return values
+    full = np.full((length, *values.shape[1:]), fill, dtype=values.dtype)
+    full[positions] = values
+    return full
+
+
+def used_levels(coded: Coded, positions: Array | None) -> Array:
+    """Which levels occur in the given rows, none of which is missing."""
+    if positions is None and not coded.ordered:
+        return np.arange(len(coded.levels))
+    return np.bincount(taken(coded.codes, positions), minlength=len(coded.levels)).nonzero()[0]
+
+
+def sort_order(levels: list[Any]) -> list[int]:
+    """Numbers in order, then text in order."""
+    return sorted(range(len(levels)), key=lambda i: (isinstance(levels[i], str), levels[i]))
+
+
+def tidied(coded: Coded, used: Array) -> tuple[Array, list[Any]]:
+    """Codes for the `used` levels alone, in order, and those levels."""
+    size = len(coded.levels)
+    chosen = coded.levels if len(used) == size else coded.levels.take(used)
+    if not coded.ordered and (size > 100 or chosen.dtype.kind == "m") and chosen.dtype.kind != "O":
+        order = np.asarray(chosen.argsort())
+        used, levels = used[order], plain_levels(chosen.take(order))
+    else:
+        levels = plain_levels(chosen)
+        if not coded.ordered:
+            places = sort_order(levels)
+            used, levels = used[places], [levels[i] for i in places]
+    if len(used) == size and (coded.ordered or size == 1):
+        return coded.codes, levels
+    lookup = np.zeros(size, dtype=coded.codes.dtype)
+    lookup[used] = np.arange(len(used))
+    return lookup[coded.codes], levels
