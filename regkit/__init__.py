@@ -1,0 +1,31 @@
+"""Linear regression from formulas.
+
+Examples
+--------
+>>> import regkit as rk
+>>> full = rk.OLS("wage ~ educ + exper + C(job)", data).fit()
+>>> small = rk.OLS("wage ~ educ", data).fit()
+>>> rk.compare(small, full).df_num
+3
+"""
+
+from regkit.api import compare, cross_validate, load, plot_coefficients, rank, table
+from regkit.errors import RegkitError, RegkitWarning
+from regkit.estimators.error_structure import AR1
+from regkit.linalg.factor import Factor
+from regkit.models.base import Estimator
+from regkit.models.least_squares import GLS, OLS, WLS
+from regkit.models.penalised import ElasticNet, Lasso, Ridge
+from regkit.models.searches import best_subset, stepwise
+from regkit.result import Result
+from regkit.testing import check_estimator
+
+__version__ = "0.1.0"
+
+ols, wls, gls = OLS, WLS, GLS
+
+__all__ = [
+    "AR1", "GLS", "OLS", "WLS", "ElasticNet", "Estimator", "Factor", "Lasso", "RegkitError",
+    "RegkitWarning", "Result", "Ridge", "best_subset", "check_estimator", "compare",
+    "cross_validate", "gls", "load", "ols", "plot_coefficients", "rank", "stepwise", "table", "wls",
+]  # fmt: skip

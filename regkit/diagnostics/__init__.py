@@ -1,0 +1,1 @@
+"""Checks of a fit: collinearity, influence and residual tests."""

@@ -1,0 +1,85 @@
+"""Variance inflation and the condition number, from the factor alone."""
+
+import numpy as np
+import pandas as pd
+
+from regkit.arrays import Array
+from regkit.errors import RegkitError, listing, warn
+from regkit.fit import Fit
+from regkit.linalg.factor import Triangle, squared_norms
+from regkit.linalg.subspace import remove
+
+
+def _centred(fit: Fit, triangle: Triangle) -> tuple[Array, Array]:
+    """The factor's columns less their means, and which columns have no inflation to report."""
+    columns, undefined = triangle.matrix[: triangle.rank, :-1], np.isnan(triangle.params)
+    if triangle.columns.intercept:
+        undefined[0] = True
+        return columns[1:], undefined
+    if fit.spans_constant and fit.effects is None:
+        # The columns that stand in for the intercept are left out, as the intercept would be.
+        constant = triangle.columns.means[:-1] @ triangle.basis
+        constant /= np.linalg.norm(constant)
+        shares = np.abs(triangle.basis @ constant) * np.sqrt(squared_norms(columns.T))
+        return remove(constant[:, None], columns), undefined | (shares > 1e-7)
+    return columns, undefined
+
+
+def column_inflation(fit: Fit) -> Array:
+    """The variance inflation factor of each coefficient; NaN where it has none."""
+    triangle = fit.factor
+    if not isinstance(triangle, Triangle) or (fit.covariance is None and len(triangle.aliased)):
+        return np.full(len(fit.params), np.nan)
+    columns, undefined = _centred(fit, triangle)
+    return np.where(undefined, np.nan, squared_norms(columns.T) * squared_norms(triangle.basis))
+
+
+def _log_volume(columns: Array) -> float:
+    return float(np.log(np.abs(np.linalg.qr(columns, mode="r").diagonal())).sum())
+
+
+def term_inflation(fit: Fit) -> pd.DataFrame:
+    """The generalised variance inflation factor of Fox and Monette, for each term."""
+    triangle, design = fit.factor, fit.design
+    if not isinstance(triangle, Triangle):
+        raise RegkitError(
+            "Variance inflation is not defined with more columns than rows. Look at a model with "
+            "fewer terms."
+        )
+    columns, undefined = _centred(fit, triangle)
+    singles = squared_norms(columns.T) * squared_norms(triangle.basis)
+    values = np.full((len(design.term_columns), 3), np.nan)
+    for row, own in zip(values, design.term_columns):
+        own = own[~np.isnan(triangle.params[own])]
+        row[1] = len(own)
+        if len(own) and not undefined[own].any():
+            log = np.log(singles[own[0]]) / 2
+            if len(own) > 1:
+                log = _log_volume(columns[:, own]) + _log_volume(triangle.basis[own].T)
+            row[0], row[2] = np.exp(min(2 * log, 709)), np.exp(log / len(own))
+    table = pd.DataFrame(values, list(design.formula.labels), ["vif", "df", "adjusted"])
+    return table.astype({"df": int})
+
+
+def checked_inflation(fit: Fit) -> pd.DataFrame:
+    table = term_inflation(fit)
+    if len(undefined := table.index[table["vif"].isna()]):
+        warn(
+            f"The VIF of {listing(undefined, quote=False)} is NaN: it is exactly collinear with "
+            "earlier terms, or stands in for the intercept."
+        )
+    return table
+
+
+def condition_number(fit: Fit, scaled: bool) -> float:
+    """Of the weighted, uncentred columns that have estimates; `scaled` gives each unit length."""
+    triangle = fit.triangle
+    columns = triangle.matrix[: triangle.rank, triangle.kept]
+    if triangle.columns.intercept:
+        columns[0] += columns[0, 0] * triangle.columns.shift[triangle.kept]
+    if not columns.size:
+        return np.nan
+    norms = np.sqrt(squared_norms(columns.T)) if scaled else np.ones(triangle.rank)
+    # The two norms stay accurate where the smallest singular value would be lost in rounding.
+    inverse = triangle.loadings[triangle.kept] * norms[:, None]
+    return float(np.linalg.norm(columns / norms, 2) * np.linalg.norm(inverse, 2))

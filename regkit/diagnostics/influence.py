@@ -1,0 +1,130 @@
+"""What deleting each row would change, without refitting."""
+
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from regkit.arrays import Array
+from regkit.errors import listing, warn
+from regkit.estimators.absorbed import absorption_of
+from regkit.fit import Fit
+from regkit.inference.distributions import f_pvalue, t_pvalue
+from regkit.inference.projection import orthonormal_rows, quadratic_form, whitened_residuals
+from regkit.linalg.factor import squared_norms
+
+
+class Influence:
+    """Leverage and deletion diagnostics, with statsmodels' names.
+
+    Arrays have a value for each row used in the fit. Under WLS and GLS they describe deleting
+    the row from that fit, with the weights or the covariance held fixed.
+
+    Attributes
+    ----------
+    hat_matrix_diag : ndarray
+        Leverage.
+    resid_studentized_internal, resid_studentized_external : ndarray
+        Residuals over their standard errors, estimated with and without the row.
+    cooks_distance : tuple of ndarray
+        The distances, and their tail areas in the F distribution.
+    dffits : tuple
+        The scaled changes in the fitted values, and the usual threshold.
+    dfbetas : ndarray
+        The scaled change in each coefficient.
+
+    Examples
+    --------
+    >>> round(float(full.get_influence().hat_matrix_diag.sum()), 6)
+    5.0
+    """
+
+    def __init__(self, fit: Fit, quiet: bool = False) -> None:
+        fit.least_squares("influence measures")
+        self._fit, rows = fit, fit.source.in_memory("Measuring influence")
+        self.index, self._residuals = rows.index, whitened_residuals(fit)
+        if rows.whitening is not None and fit.correlated:
+            self._residuals = rows.whitening.conditional(self._residuals[:, None])[:, 0]
+            leverage = squared_norms(self._rows)
+        else:
+            form = quadratic_form(fit, rows.count)
+            leverage = rows.each(lambda _, block: form(block))
+        if fit.effects:
+            leverage += absorption_of(fit).leverage
+        exact = leverage > 1 - 1e-10
+        self.hat_matrix_diag = np.where(exact, 1.0, leverage)
+        self._left = np.where(exact, np.nan, 1 - leverage)
+        self._scale = fit.scale or np.nan
+        if exact.any() and not quiet and fit.ssr:
+            warn(
+                f"The model fits row {listing(self.index[exact][:6].tolist())} exactly (leverage "
+                "1), so the deletion measures there are NaN."
+            )
+
+    @cached_property
+    def _rows(self) -> Array:
+        q, whitening = orthonormal_rows(self._fit), self._fit.rows.whitening
+        return q if whitening is None else whitening.conditional(q)
+
+    @cached_property
+    def resid_studentized_internal(self) -> Array:
+        return self._residuals / np.sqrt(self._scale * self._left)
+
+    @cached_property
+    def _deleted_scale(self) -> Array:
+        fit = self._fit
+        left = fit.ssr - self._residuals**2 / self._left
+        return np.where(left > 1e-13 * fit.ssr, left, np.nan) / (fit.df_resid - 1 or np.nan)
+
+    @cached_property
+    def resid_studentized_external(self) -> Array:
+        return self._residuals / np.sqrt(self._deleted_scale * self._left)
+
+    @cached_property
+    def distances(self) -> Array:
+        """Cook's distances alone."""
+        return self.resid_studentized_internal**2 * self.hat_matrix_diag / self._left / self._fit.df
+
+    @property
+    def cooks_distance(self) -> tuple[Array, Array]:
+        return self.distances, f_pvalue(self.distances, self._fit.df, self._fit.df_resid)
+
+    @property
+    def dffits(self) -> tuple[Array, float]:
+        values = self.resid_studentized_external * np.sqrt(self.hat_matrix_diag / self._left)
+        return values, 2 * (self._fit.df / self._fit.nobs) ** 0.5
+
+    @property
+    def dfbetas(self) -> Array:
+        loadings = self._fit.triangle.loadings
+        norms = np.sqrt(squared_norms(loadings))
+        changes = (loadings / np.where(norms > 0, norms, np.nan)[:, None]) @ self._rows.T
+        changes *= self._residuals / self._left / np.sqrt(self._deleted_scale)
+        return changes.T
+
+    def summary_frame(self) -> pd.DataFrame:
+        """All measures, on the data's index."""
+        internal = self.resid_studentized_internal
+        names = [f"dfb_{name}" for name in self._fit.design.names]
+        return pd.DataFrame(self.dfbetas, self.index, names, copy=False).assign(
+            cooks_d=self.distances,
+            standard_resid=internal,
+            hat_diag=self.hat_matrix_diag,
+            dffits_internal=internal * np.sqrt(self.hat_matrix_diag / self._left),
+            student_resid=self.resid_studentized_external,
+            dffits=self.dffits[0],
+        )
+
+    def outlier_pvalues(self, rows: Array | slice = slice(None)) -> tuple[Array, Array]:
+        """The p-values of the studentised residuals, plain and with Bonferroni's correction."""
+        studentised = self.resid_studentized_external
+        plain = t_pvalue(studentised[rows], self._fit.df_resid - 1)
+        return plain, np.minimum(plain * np.count_nonzero(~np.isnan(studentised)), 1.0)
+
+
+def largest(values: Array, count: int) -> Array:
+    """The positions of the values furthest from zero, furthest first."""
+    size = np.nan_to_num(np.abs(values), nan=-1.0)
+    top = np.argpartition(size, -count)[-count:] if len(size) > count else np.arange(len(size))
+    top = top[size[top] >= 0]
+    return top[np.argsort(-size[top], kind="stable")]

@@ -1,0 +1,1 @@
+"""Standard errors, tests, predictions and effects: functions of a fit record."""

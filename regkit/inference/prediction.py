@@ -1,0 +1,183 @@
+"""Predictions for any rows, with their standard errors."""
+
+import ast
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from regkit.arrays import Array
+from regkit.design.columns import spread_out
+from regkit.design.expression import Masks
+from regkit.design.partitions import DaskTable
+from regkit.design.reader import Reader
+from regkit.design.rows import Rows
+from regkit.design.table import Table, as_table, is_dask
+from regkit.errors import RegkitError, counted, listing, warn
+from regkit.estimators.absorbed import look_up, null_effects
+from regkit.estimators.least_squares import regressors_only
+from regkit.fit import Fit, SavedRows
+from regkit.inference.projection import quadratic_form, residuals
+from regkit.inference.wald import covariance_of, screened
+
+
+def null_direction(fit: Fit) -> tuple[Array, float] | None:
+    return None if fit.covariance is None else fit.triangle.null_direction
+
+
+def _unidentified(fit: Fit, rows: Rows) -> Array:
+    """Rows whose prediction would depend on which collinear column was dropped."""
+    unknown = np.zeros(rows.count, dtype=bool)
+    if (null := null_direction(fit)) is not None:
+        raw = fit.to_raw(null[0])
+        excess = rows.each(lambda _, block: block.times(raw), plain=True)
+        if fit.effects is not None and fit.effects.of_null_direction is not None:
+            excess -= look_up(fit, rows, fit.effects.of_null_direction)
+        size = rows.each(lambda _, block: block.absolute().times(np.abs(raw)), plain=True)
+        unknown |= np.abs(excess) > 1e-8 * size + null[1]
+    if len(fit.design.formula.absorbed) > 1:
+        unknown |= np.abs(look_up(fit, rows, null_effects(fit))) > 1e-5
+    return unknown
+
+
+def linear_predictor(fit: Fit, rows: Rows, quiet: bool = False) -> Array:
+    """The predicted mean of each row; NaN, with a warning, where the data cannot identify it."""
+    raw = fit.to_raw(fit.coefficients)
+    values = rows.each(lambda _, block: block.times(raw), plain=True)
+    values += fit.factor.columns.shift[-1] + rows.offset
+    if fit.effects is not None:
+        values += look_up(fit, rows, fit.effects.values)
+    values[_unidentified(fit, rows)] = np.nan
+    if not quiet and len(unknown := np.flatnonzero(np.isnan(values))):
+        warn(
+            f"The data cannot identify the prediction for {counted(len(unknown), 'row')} "
+            f"({listing(map(rows.label, unknown[:5]), quote=False)}), which is NaN: such rows have "
+            "a combination of values that the fitted rows never separate or never have."
+        )
+    return values
+
+
+def new_rows(fit: Fit, table: Table, response: bool = False) -> Rows:
+    return Rows.new(fit.design, table, fit.source.shift, response)
+
+
+def on_new_data(
+    fit: Fit, data: Any, function: Callable[[Fit, Table], Any], like: Any, needs: Sequence[str] = ()
+) -> Any:
+    """A function of the new rows; lazily, partition by partition, for a Dask frame."""
+    if isinstance(data, pd.Series):
+        data = data.to_dict() if data.name not in fit.design.formula.predictors else data.to_frame()
+    if not is_dask(data):
+        return function(fit, as_table(data))
+    table, light = DaskTable(data), without_rows(fit)
+    table.load([n for n in fit.design.formula.predictors if n not in fit.design.defaults])
+    needs = (*needs, *fit.design.formula.predictors, fit.weights or "")
+    return table.map(lambda part: function(light, part), needs, like)
+
+
+def without_rows(fit: Fit, smearing: float | None = None) -> Fit:
+    """The fit with all that predictions need, and nothing that holds rows."""
+    source, effects, covariance = fit.source, fit.effects, fit.covariance
+    if isinstance(source, SavedRows):
+        return fit
+    return replace(
+        fit,
+        source=SavedRows(source.design, source.ledger, source.log_det, source.shift, smearing),
+        effects=effects and replace(effects, null=null_effects(fit)),
+        covariance=covariance and replace(covariance, satterthwaite=None),
+    )
+
+
+def predict(fit: Fit, table: Table) -> pd.Series:
+    rows = new_rows(fit, table)
+    values = spread_out(linear_predictor(fit, rows), rows.positions, len(table), np.nan)
+    return pd.Series(values, table.index, copy=False)
+
+
+_LOG_BASES = {"log": math.e, "log1p": math.e, "log2": 2.0, "log10": 10.0}
+
+
+def logged_response(fit: Fit) -> tuple[float, float] | None:
+    """The base of the response's logarithm and the constant added inside it, if it is one."""
+    response = fit.design.formula.expressions[0]
+    if response.run is None:
+        return None
+    call = ast.parse(Masks().hide(response.source, strings=False).strip(), mode="eval").body
+    if not isinstance(call, ast.Call) or len(call.args) != 1 or call.keywords:
+        return None
+    name, inside = ast.unparse(call.func).removeprefix("np.").removeprefix("numpy."), call.args[0]
+    if name not in _LOG_BASES or name in fit.design.scope:
+        return None
+    added = float(name == "log1p")
+    if isinstance(inside, ast.BinOp) and isinstance(inside.op, ast.Add | ast.Sub):
+        sides = [inside.right, inside.left] if isinstance(inside.op, ast.Add) else [inside.right]
+        values = [getattr(s, "value", fit.design.scope.get(getattr(s, "id", ""))) for s in sides]
+        constant = next((v for v in values if isinstance(v, int | float)), 0.0)
+        added += constant if isinstance(inside.op, ast.Add) else -constant
+    return _LOG_BASES[name], added
+
+
+def smearing(fit: Fit) -> float | None:
+    """Duan's factor, the mean of the back-transformed residuals, if the response is logged."""
+    if isinstance(fit.source, SavedRows):
+        return fit.source.smearing
+    if (logged := logged_response(fit)) is None:
+        return None
+    base = logged[0]
+    return float(fit.reduce("Smearing", lambda part: (base ** residuals(part)).sum())) / fit.nobs
+
+
+def to_original_scale(fit: Fit, predictions: Any) -> Any:
+    logged = logged_response(fit)
+    if logged is None:
+        raise RegkitError(
+            f"scale='original' needs a logged response, such as log(wage); this model's is "
+            f"{fit.design.response}."
+        )
+    return logged[0] ** predictions * smearing(fit) - logged[1]
+
+
+def _new_weights(fit: Fit, rows: Rows, weights: Any) -> Any:
+    """The precision of each new observation; NaN where that is not known."""
+    if weights is None and fit.log_variance is not None:
+        plain = rows.changed(design=regressors_only(fit.design))
+        plain.shift = np.zeros(plain.design.layout.width)
+        raw = plain.design.coding.to_raw(np.append(fit.log_variance, 0.0))
+        return np.exp(-plain.each(lambda _, block: block.times(raw), plain=True))
+    if weights is None and fit.weights is None:
+        return np.nan if fit.correlated and fit.rho is None else 1.0
+    if isinstance(weights, int | float):
+        weights = np.full(len(rows.table), weights)
+    table, name = (
+        (rows.table, fit.weights) if weights is None else rows.table.attach(weights, "weights")
+    )
+    if name is None or name not in table:
+        return np.nan
+    reader = Reader(fit.design.formula, {}, name, fit.variances and weights is None)
+    values = rows.used(reader.checked_weights(table, None)).astype(float)
+    values = np.where(values > 0, values, np.nan)
+    return 1 / values if reader.variances else values
+
+
+def prediction_errors(fit: Fit, rows: Rows, weights: Any) -> Array:
+    """For each row: the mean, its standard error, and that of a new observation."""
+    covariance, mean = covariance_of(fit), linear_predictor(fit, rows)
+
+    def form(inner: Array | None) -> Array:
+        function = quadratic_form(fit, rows.count, inner)
+        return rows.each(lambda _, block: function(block), plain=True)
+
+    classical = form(None)
+    variance = fit.scale * classical
+    if covariance.inner is not None:
+        blind = None
+        if covariance.blind is not None:
+            raw = fit.to_basis @ covariance.blind
+            blind = rows.each(lambda _, block: block.times(raw), raw.shape[1], plain=True)
+        variance = screened(fit, form(covariance.inner), classical, blind)
+    variance[np.isnan(mean)] = np.nan
+    observed = variance + fit.scale / _new_weights(fit, rows, weights)
+    return np.array([mean, np.sqrt(variance), np.sqrt(observed)]).T

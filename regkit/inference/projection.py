@@ -1,0 +1,72 @@
+"""Passes over the rows that many analyses share: residuals, leverage and projections."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from regkit.arrays import Array
+from regkit.design.rows import Rows
+from regkit.fit import Fit
+from regkit.linalg.block import Block
+from regkit.linalg.factor import squared_norms
+
+
+def whitened_residuals(fit: Fit, plain: bool = False) -> Array:
+    if not fit.ssr:
+        return np.zeros(fit.rows.count)
+    return fit.rows.each(lambda _, block: block.times(fit.to_residual), plain=plain)
+
+
+def residuals(fit: Fit) -> Array:
+    """In the response's own units."""
+    if fit.effects is None:
+        return whitened_residuals(fit, plain=True)
+    return unweighted(fit.rows, whitened_residuals(fit))
+
+
+def unweighted(rows: Rows, values: Array) -> Array:
+    return values if rows.weights is None else (values.T / np.sqrt(rows.weights)).T
+
+
+def raw_products_suffice(fit: Fit, count: int) -> bool:
+    """Whether to sum over raw columns and change basis afterwards, which saves work on many rows
+    but squares the condition number."""
+    width = fit.design.layout.width
+    return count > max(width, 1e5 / width) and fit.triangle.inflation.max(initial=1) < 1e5
+
+
+def quadratic_form(fit: Fit, count: int, inner: Array | None = None) -> Callable[[Block], Array]:
+    """``q @ inner @ q`` for each of `count` rows, with q the row in the orthonormal basis."""
+    basis = fit.to_basis
+    if (
+        fit.design.layout.width > 30
+        and fit.design.layout.cells
+        and raw_products_suffice(fit, count)
+    ):
+        matrix = basis @ basis.T if inner is None else basis @ inner @ basis.T
+        return lambda block: block.quadratic(matrix)
+
+    def form(block: Block) -> Array:
+        q = block.times(basis)
+        return squared_norms(q) if inner is None else np.einsum("ij,ij->i", q @ inner, q)
+
+    return form
+
+
+def orthonormal_rows(fit: Fit) -> Array:
+    fit.rows.check_cells(fit.triangle.rank)
+    basis = fit.to_basis
+    return fit.rows.each(lambda _, block: block.times(basis), basis.shape[1])
+
+
+def coordinates(fit: Fit, whitened: Array) -> Array:
+    """Whitened columns in the fit's orthonormal basis."""
+    return fit.to_basis.T @ fit.rows.total(lambda rows, block: block.cross(whitened[rows]))
+
+
+def outside(fit: Fit, whitened: Array, found: Array | None = None) -> Array:
+    """What is left of whitened columns after regressing them on the model's."""
+    combinations = fit.to_basis @ (coordinates(fit, whitened) if found is None else found)
+    return fit.rows.each(
+        lambda rows, block: whitened[rows] - block.times(combinations), whitened.shape[1]
+    )

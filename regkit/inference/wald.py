@@ -1,0 +1,174 @@
+"""Standard errors and joint tests under whichever covariance a fit has.
+
+A linear combination of coefficients is given by its loadings: its weights on the response's
+coordinates in the fit's orthonormal basis.
+"""
+
+import math
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from regkit.arrays import Array
+from regkit.errors import listing
+from regkit.fit import Covariance, Fit
+from regkit.inference.distributions import f_pvalue, t_critical, t_pvalue
+from regkit.linalg.factor import squared_norms
+
+# A robust variance this far below the classical one is rounding error.
+_VANISHING = 1e-11
+
+
+def covariance_of(fit: Fit) -> Covariance:
+    return fit.least_squares("standard errors, tests or intervals")[1]
+
+
+def screened(fit: Fit, variances: Array, classical: Array, blind: Array | None) -> Array:
+    """Robust variances, with NaN for those that the data cannot support."""
+    unsupported = variances < _VANISHING * fit.scale * classical
+    if blind is not None:
+        unsupported |= squared_norms(blind) > 1e-14 * classical
+    return np.where(unsupported, np.nan, variances)
+
+
+def standard_errors(fit: Fit, loadings: Array) -> Array:
+    covariance, classical = covariance_of(fit), squared_norms(loadings)
+    if covariance.inner is None:
+        return np.sqrt(fit.scale * classical)
+    variances = np.einsum("ij,ij->i", loadings @ covariance.inner, loadings)
+    blind = None if covariance.blind is None else loadings @ covariance.blind
+    return np.sqrt(screened(fit, variances, classical, blind))
+
+
+def coefficient_errors(fit: Fit) -> Array:
+    errors = standard_errors(fit, fit.triangle.loadings)
+    errors[fit.triangle.aliased] = np.nan
+    return errors
+
+
+def coefficient_covariance(fit: Fit) -> Array:
+    loadings, inner = fit.triangle.loadings, covariance_of(fit).inner
+    matrix = fit.scale * (loadings @ loadings.T) if inner is None else loadings @ inner @ loadings.T
+    undefined = np.isnan(coefficient_errors(fit))
+    matrix[undefined] = matrix[:, undefined] = np.nan
+    return matrix if inner is None else (matrix + matrix.T) / 2
+
+
+def joint_df(fit: Fit) -> float:
+    """The denominator's degrees of freedom; infinite for normal and chi-square tests."""
+    covariance = covariance_of(fit)
+    if not covariance.use_t:
+        return math.inf
+    return float(fit.df_resid if covariance.clusters is None else covariance.clusters - 1)
+
+
+def single_df(fit: Fit, loadings: Array | None = None) -> Any:
+    """The degrees of freedom of each combination; by default, of each coefficient."""
+    covariance = covariance_of(fit)
+    if covariance.coefficient_df is None or not covariance.use_t:
+        return joint_df(fit)
+    if loadings is None:
+        return covariance.coefficient_df
+    if covariance.satterthwaite is None:
+        fit.sample("A test under CR2")
+    assert covariance.satterthwaite is not None
+    return covariance.satterthwaite(loadings)
+
+
+def t_ratios(estimates: Array, errors: Array) -> Array:
+    return estimates / np.where(errors > 0, errors, np.nan)
+
+
+def estimate_table(
+    estimates: Array, errors: Array, df: Any, alpha: float, index: pd.Index
+) -> pd.DataFrame:
+    ratios, margin = t_ratios(estimates, errors), t_critical(alpha, df) * errors
+    columns = [
+        estimates,
+        errors,
+        ratios,
+        t_pvalue(ratios, df),
+        estimates - margin,
+        estimates + margin,
+    ]
+    names = ["estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high"]
+    return pd.DataFrame(np.column_stack(columns), index, names)
+
+
+class Joint(NamedTuple):
+    statistic: float  # F
+    df_num: int
+    df_denom: float
+    problem: str | None = None  # why the statistic is NaN
+
+    @property
+    def pvalue(self) -> float:
+        return float(f_pvalue(self.statistic, self.df_num, self.df_denom))
+
+
+def joint_test(fit: Fit, directions: Array, distances: Array | None = None) -> Joint:
+    """The Wald test that the response's coordinates along orthonormal directions are zero.
+
+    `distances` replaces those coordinates where the null hypothesis puts them elsewhere.
+    """
+    covariance, count, df = covariance_of(fit), directions.shape[1], joint_df(fit)
+    z = fit.triangle.effects @ directions if distances is None else distances
+    if not count or not fit.scale > 0:
+        problem = "the fit leaves no residual variance" if count else "it restricts nothing"
+        return Joint(math.nan, count, df, problem)
+    if covariance.inner is None:
+        return Joint(float(z @ z) / fit.scale / count, count, df)
+    if covariance.clusters is not None and count >= covariance.clusters:
+        problem = f"{covariance.clusters} clusters are too few to test {count} restrictions at once"
+        return Joint(math.nan, count, df, problem)
+    if covariance.blind is not None and np.abs(directions.T @ covariance.blind).max() > 1e-7:
+        return Joint(math.nan, count, df, "it depends on a row that the model fits exactly")
+    values, vectors = np.linalg.eigh(directions.T @ covariance.inner @ directions)
+    if values[0] < _VANISHING * max(fit.scale, values[-1]):
+        problem = "the robust covariance of these coefficients is not positive definite"
+        return Joint(
+            math.nan, count, df, problem + ", as with too few clusters" * bool(covariance.clusters)
+        )
+    if count == 1 and covariance.coefficient_df is not None and covariance.use_t:
+        df = float(single_df(fit, directions.T)[0])
+    return Joint(float(np.square(z @ vectors) @ (1 / values)) / count, count, df)
+
+
+def overall_test(fit: Fit) -> Joint:
+    """The test that everything but the constant, or the absorbed effects, is zero."""
+    triangle, covariance = fit.least_squares("F-test")
+    has_constant = fit.spans_constant and fit.effects is None
+    count = triangle.rank - has_constant
+    if covariance.inner is None:
+        explained = triangle.effects[int(triangle.columns.intercept) :]
+        squares = explained @ explained
+        if has_constant and not triangle.columns.intercept:
+            squares = max(fit.centered_tss - fit.ssr, 0.0)
+        statistic = squares / count / fit.scale if count and fit.scale > 0 else math.nan
+        return Joint(float(statistic), count, joint_df(fit))
+    directions = np.eye(triangle.rank)[:, int(has_constant) :]
+    if has_constant and not triangle.columns.intercept:
+        constant = triangle.columns.means[:-1] @ triangle.basis
+        directions = np.linalg.qr(constant[:, None], mode="complete")[0][:, 1:]
+    # Like estimatr, the overall test uses the clusters' count even for a single slope.
+    return joint_test(replace(fit, covariance=replace(covariance, coefficient_df=None)), directions)
+
+
+def covariance_warnings(fit: Fit) -> tuple[str, ...]:
+    """Why a robust covariance leaves standard errors or the overall test undefined."""
+    if not fit.ssr:
+        return ()
+    found, names, overall = [], fit.design.names, overall_test(fit)
+    undefined = np.setdiff1d(
+        np.flatnonzero(np.isnan(coefficient_errors(fit))), fit.triangle.aliased
+    )
+    if len(undefined) and covariance_of(fit).blind is None:
+        found.append(
+            f"The robust variance of {listing([names[j] for j in undefined], quote=False)} is zero "
+            "or negative, so its standard error is NaN: too few clusters or rows bear on it."
+        )
+    if overall.df_num and overall.problem and covariance_of(fit).blind is None:
+        found.append(f"The overall F-test is NaN: {overall.problem}.")
+    return tuple(found)

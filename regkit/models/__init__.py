@@ -1,0 +1,1 @@
+"""The public estimator classes: settings, and a ``fit`` that returns a result."""

@@ -1,0 +1,165 @@
+"""OLS, WLS and GLS."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from regkit.design.partitions import DaskTable, Partitions, Sample
+from regkit.errors import RegkitError
+from regkit.estimators.error_structure import AR1, checked_sigma, fit_ar1, fit_dense, fit_feasible
+from regkit.estimators.least_squares import least_squares, refuse_absorbed
+from regkit.fit import Fit
+from regkit.inference.covariance import with_covariance
+from regkit.models.base import Estimator, open_data
+from regkit.result import Result
+
+
+class LeastSquares(Estimator):
+    def _estimate(self, sample: Sample) -> Fit:
+        return least_squares(sample, "OLS" if sample.reader.weights is None else "WLS")
+
+    def fit(
+        self,
+        *,
+        cov_type: str = "nonrobust",
+        cov_kwds: Mapping[str, Any] | None = None,
+        use_t: bool | None = None,
+    ) -> Result:
+        """Fit the model.
+
+        Parameters
+        ----------
+        cov_type : {"nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster", "CR2", "HAC"}
+        cov_kwds : dict, optional
+            ``groups`` for "cluster" (one or two columns) and "CR2"; ``maxlags`` and ``time`` for
+            "HAC"; ``use_correction`` for "cluster" and "HAC".
+        use_t : bool, optional
+            False gives normal p-values; the default is t and F.
+
+        Examples
+        --------
+        >>> model = rk.OLS("wage ~ educ", data)
+        >>> model.fit(cov_type="cluster", cov_kwds={"groups": "firm"}).cov_type
+        'cluster'
+        """
+        fit = self._fit()
+        if (cov_type, cov_kwds, use_t) != ("nonrobust", None, None):
+            fit = with_covariance(fit, cov_type, cov_kwds, use_t)
+        return Result(fit, self)._announced()
+
+
+class OLS(LeastSquares):
+    """Ordinary least squares.
+
+    Parameters
+    ----------
+    formula : str
+        Such as ``"wage ~ educ + C(job)"``. Factors after a ``|`` are absorbed.
+    data : DataFrame
+    subset, missing, context
+        As for `Estimator`.
+
+    Examples
+    --------
+    >>> rk.OLS("wage ~ educ | firm", data).fit().params.index.tolist()
+    ['educ']
+    """
+
+    def __init__(
+        self,
+        formula: str,
+        data: Any,
+        *,
+        subset: Any = None,
+        missing: str = "drop",
+        context: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(formula, data, subset=subset, missing=missing, context=context)
+
+
+class WLS(LeastSquares):
+    """Weighted least squares.
+
+    Parameters
+    ----------
+    formula : str
+    data : DataFrame
+    weights : str, Series or array
+        Proportional to one over each error's variance. "feasible" estimates them, from a
+        regression of the log squared residuals on the regressors.
+    **options
+        ``subset``, ``missing`` and ``context``, as for `Estimator`.
+
+    Examples
+    --------
+    >>> rk.WLS("wage ~ educ", data, weights="feasible").fit().nobs
+    200
+    """
+
+    def __init__(self, formula: str, data: Any, weights: Any = None, **options: Any) -> None:
+        table = open_data(formula, data)
+        self._feasible = isinstance(weights, str) and weights == "feasible"
+        if self._feasible and "feasible" in table.names:
+            raise RegkitError(
+                "weights='feasible' could mean the column of that name. Rename the column to "
+                "estimate the weights, or pass data['feasible'] to use it."
+            )
+        if isinstance(weights, int | float) and not isinstance(table, DaskTable):
+            weights = np.full(len(table), weights)
+        super().__init__(formula, table, weights=None if self._feasible else weights, **options)
+
+    def _estimate(self, sample: Sample) -> Fit:
+        if self._feasible:
+            return fit_feasible(sample.in_memory("Estimating weights"))
+        return least_squares(sample, "WLS")
+
+
+class GLS(LeastSquares):
+    """Generalised least squares.
+
+    Parameters
+    ----------
+    formula : str
+    data : DataFrame
+    sigma : array, Series, str or AR1
+        The errors' covariance up to a factor: a matrix with a row and column for each row of the
+        data, its diagonal (which may be a column's name), or `AR1`.
+    **options
+        ``subset``, ``missing`` and ``context``, as for `Estimator`.
+
+    Examples
+    --------
+    >>> abs(rk.GLS("wage ~ educ", data, sigma=rk.AR1()).fit().rho) < 1
+    True
+    """
+
+    def __init__(self, formula: str, data: Any, sigma: Any = None, **options: Any) -> None:
+        table, diagonal = open_data(formula, data), None
+        if isinstance(sigma, AR1):
+            for role in ("time", "group"):
+                if (value := getattr(sigma, role)) is not None:
+                    table, name = table.attach(value, role)
+                    sigma = replace(sigma, **{role: name})
+        elif sigma is not None:
+            if not isinstance(sigma, str) and np.ndim(sigma) != 1:
+                if isinstance(table, DaskTable):
+                    Partitions.in_memory(None, "A dense sigma")
+                sigma = checked_sigma(sigma, table.index)
+            if isinstance(sigma, str) or np.ndim(sigma) == 1:
+                (table, diagonal), sigma = table.attach(sigma, "sigma"), None
+        self._sigma = sigma
+        super().__init__(formula, table, weights=diagonal, **options)
+        self.__dict__["_reader"] = replace(self._reader, variances=diagonal is not None)
+
+    def _estimate(self, sample: Sample) -> Fit:
+        if self._sigma is None:
+            return least_squares(sample, "GLS")
+        refuse_absorbed(sample, "Correlated errors")
+        rows = sample.in_memory("GLS with correlated errors")
+        return (
+            fit_ar1(rows, self._sigma)
+            if isinstance(self._sigma, AR1)
+            else fit_dense(rows, self._sigma)
+        )

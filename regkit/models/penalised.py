@@ -1,0 +1,161 @@
+"""Ridge, Lasso and ElasticNet."""
+
+import numbers
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from regkit.arrays import Array
+from regkit.design.partitions import Sample
+from regkit.errors import RegkitError, check_choice, shown
+from regkit.estimators.folds import fold_rule
+from regkit.estimators.penalised import Settings, fit_penalised
+from regkit.fit import Fit
+from regkit.models.base import Estimator, open_data
+
+
+def _penalties(name: str, given: Any) -> Array | None:
+    if given is None:
+        return None
+    values = np.ravel(given)
+    if (
+        values.dtype.kind not in "fiu"
+        or not len(values)
+        or not ((values >= 0) & (values < np.inf)).all()
+    ):
+        raise RegkitError(
+            f"{name} must be a finite number that is not negative, or a list of them; got "
+            f"{shown(given)}. Leave it out to have cross-validation choose."
+        )
+    return np.unique(values.astype(float))[::-1]
+
+
+class Penalised(Estimator):
+    _method: str
+    _l1_ratio: float | None
+
+    def __init__(
+        self,
+        formula: str,
+        data: Any,
+        *,
+        lam: Any = None,
+        alpha: Any = None,
+        standardize: bool = True,
+        unpenalized: str | Sequence[str] = (),
+        cv: Any = None,
+        seed: int | None = None,
+        groups: Any = None,
+        time: Any = None,
+        rule: str = "min",
+        **options: Any,
+    ) -> None:
+        if lam is not None and alpha is not None:
+            raise RegkitError("lam and alpha are two scales of the same penalty. Give only one.")
+        check_choice("rule", rule, ("min", "1se"))
+        check_choice(
+            "standardize",
+            bool(standardize) if isinstance(standardize, np.bool_) else standardize,
+            (True, False),
+        )
+        lams, alphas = _penalties("lam", lam), _penalties("alpha", alpha)
+        table, folds, grid = open_data(formula, data), None, alphas if lams is None else lams
+        about_folds = any(setting is not None for setting in (cv, seed, groups, time))
+        if grid is None or len(grid) > 1 or about_folds or rule != "min":
+            table, folds = fold_rule(table, 10 if cv is None else cv, seed, groups, time)
+        super().__init__(formula, table, **options)
+        self._unpenalized = unpenalized if isinstance(unpenalized, str) else tuple(unpenalized)
+        self._reader.formula.find(self._unpenalized, "unpenalized")
+        self._settings = Settings(
+            self._method, self._l1_ratio, alphas, lams, bool(standardize), (), folds, rule
+        )
+
+    def _estimate(self, sample: Sample) -> Fit:
+        exempt = sample.design.formula.find(self._unpenalized, "unpenalized")
+        return fit_penalised(sample, replace(self._settings, unpenalized=tuple(exempt)))
+
+
+class Ridge(Penalised):
+    """Least squares with the penalty ``lam * sum(b**2)`` on the slopes.
+
+    Parameters
+    ----------
+    formula : str
+    data : DataFrame
+    lam, alpha : float or list of float, optional
+        The penalty under either name, or a grid to choose from by cross-validation. By default
+        the grid is made from the data.
+    standardize : bool
+        Penalise the slopes of standardised columns. They are reported in the data's units.
+    unpenalized : str or list of str
+        Terms to exempt. The intercept always is.
+    cv : int, str, Series or array, optional
+        The number of folds (10), each row's fold, or "loo" to leave one row out at a time.
+    seed : int, optional
+        For shuffling rows into folds; 0 by default.
+    groups, time : str, Series or array, optional
+        Keep each group within one fold, or train only on earlier times.
+    rule : {"min", "1se"}
+        Choose the smallest error, or the largest penalty within a standard error of it.
+    **options
+        ``weights``, ``subset``, ``missing`` and ``context``, as for `Estimator`.
+
+    Examples
+    --------
+    >>> rk.Ridge("wage ~ educ + exper + C(job)", data, cv="loo").fit().cv.shape
+    (100, 3)
+    """
+
+    _method, _l1_ratio = "Ridge", None
+
+
+class Lasso(Penalised):
+    """Least squares with the penalty ``lam * sum(abs(b))`` on the slopes, which zeroes some.
+
+    Parameters
+    ----------
+    formula : str
+    data : DataFrame
+    lam, alpha : float or list of float, optional
+        ``alpha = lam / (2 * n)`` is the scale of scikit-learn and glmnet, where n is the sum of
+        the weights.
+    **options
+        As for `Ridge`.
+
+    Examples
+    --------
+    >>> float(rk.Lasso("wage ~ educ + exper", data, alpha=100).fit().params["educ"])
+    0.0
+    """
+
+    _method, _l1_ratio = "Lasso", 1.0
+
+
+class ElasticNet(Penalised):
+    """A mix of the Lasso and Ridge penalties, on scikit-learn's scale.
+
+    Parameters
+    ----------
+    formula : str
+    data : DataFrame
+    l1_ratio : float
+        The Lasso's share: the penalty is
+        ``lam * (l1_ratio * sum(abs(b)) + (1 - l1_ratio) / 2 * sum(b**2))``.
+    **options
+        As for `Lasso`.
+
+    Examples
+    --------
+    >>> rk.ElasticNet("wage ~ educ + exper", data, l1_ratio=0.5, alpha=0.1).fit().lam
+    40.0
+    """
+
+    _method = "ElasticNet"
+
+    def __init__(self, formula: str, data: Any, *, l1_ratio: float = 0.5, **options: Any) -> None:
+        if not isinstance(l1_ratio, numbers.Real) or not 0 <= float(l1_ratio) <= 1:
+            raise RegkitError(f"l1_ratio must be a number from 0 to 1; got {shown(l1_ratio)}.")
+        self._l1_ratio = float(l1_ratio)
+        super().__init__(formula, data, **options)

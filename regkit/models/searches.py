@@ -1,0 +1,144 @@
+"""Model selection as estimators, so that cross-validation can repeat the search in each fold."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from regkit.design.partitions import Sample
+from regkit.errors import check_choice, check_count
+from regkit.fit import Fit
+from regkit.models.base import Estimator
+from regkit.models.least_squares import LeastSquares
+from regkit.result import Result
+from regkit.selection import stepwise as stepwise_search
+from regkit.selection import subsets
+
+
+class Searching(LeastSquares):
+    def __init__(
+        self,
+        formula: str,
+        data: Any,
+        criterion: str,
+        keep: Any,
+        max_terms: int | None,
+        **options: Any,
+    ) -> None:
+        if max_terms is not None:
+            check_count("max_terms", max_terms, 0)
+        super().__init__(formula, data, **options)
+        self._criterion, self._max_terms = criterion, max_terms
+        self._keep = self._reader.formula.find(keep, "keep")
+
+    def _settled(self, fit: Fit) -> Estimator:
+        """Least squares on the chosen formula, and on the rows of the search."""
+        searched = super()._settled(fit)._within([self._reader], "incomplete for the search")
+        model = LeastSquares.__new__(LeastSquares)
+        reader = replace(searched._reader, formula=fit.design.formula)
+        model._table, model._reader, model._strict = searched._table, reader, self._strict
+        return model
+
+
+class Stepwise(Searching):
+    def __init__(self, direction: str, *arguments: Any, **options: Any) -> None:
+        self._direction = direction
+        super().__init__(*arguments, **options)
+
+    def _estimate(self, sample: Sample) -> Fit:
+        return stepwise_search.stepwise(
+            sample, self._direction, self._criterion, self._keep, self._max_terms
+        )
+
+
+class BestSubset(Searching):
+    def _estimate(self, sample: Sample) -> Fit:
+        return subsets.best_subset(sample, self._criterion, self._keep, self._max_terms)
+
+    def _read(self) -> Sample:
+        subsets.check_terms(len(self._reader.formula.terms) - len(set(self._keep)), self._max_terms)
+        return super()._read()
+
+
+def stepwise(
+    formula: str,
+    data: Any,
+    *,
+    direction: str = "both",
+    criterion: str = "aic",
+    keep: str | Sequence[str] = (),
+    max_terms: int | None = None,
+    weights: Any = None,
+    context: Mapping[str, Any] | None = None,
+) -> Result:
+    """Add or drop whole terms one at a time, while that improves a criterion.
+
+    An interaction is never in without its margins, and the rows are those complete for the
+    whole formula.
+
+    Parameters
+    ----------
+    formula : str
+        All candidate terms.
+    data : DataFrame
+    direction : {"both", "backward", "forward"}
+        "forward" starts from the intercept and `keep`; the others start from all terms.
+    criterion : {"aic", "bic"}
+    keep : str or list of str
+        Terms that must stay in.
+    max_terms : int, optional
+        The most terms that the result may have.
+    weights, context
+        As for `Estimator`.
+
+    Returns
+    -------
+    Result
+        The fit of the chosen formula, with the trace in ``steps``.
+
+    Examples
+    --------
+    >>> rk.stepwise("wage ~ educ * exper + C(job)", data, criterion="bic").formula
+    'wage ~ educ + exper + C(job)'
+    """
+    check_choice("direction", direction, ("both", "backward", "forward"))
+    check_choice("criterion", criterion, ("aic", "bic"))
+    return Stepwise(
+        direction, formula, data, criterion, keep, max_terms, weights=weights, context=context
+    ).fit()
+
+
+def best_subset(
+    formula: str,
+    data: Any,
+    *,
+    criterion: str = "bic",
+    keep: str | Sequence[str] = (),
+    max_terms: int | None = None,
+    weights: Any = None,
+    context: Mapping[str, Any] | None = None,
+) -> Result:
+    """Find the exact best set of whole terms, under the same rules as `stepwise`.
+
+    Parameters
+    ----------
+    formula : str
+        All candidate terms.
+    data : DataFrame
+    criterion : {"bic", "aic", "adjr2", "cp"}
+    keep, max_terms, weights, context
+        As for `stepwise`.
+
+    Returns
+    -------
+    Result
+        The fit of the chosen formula, with the best model of each size in ``subsets``.
+
+    Examples
+    --------
+    >>> rk.best_subset("wage ~ educ + exper + C(job)", data).subsets.index.tolist()
+    [0, 1, 2, 3]
+    """
+    check_choice("criterion", criterion, ("bic", "aic", "adjr2", "cp"))
+    return BestSubset(
+        formula, data, criterion, keep, max_terms, weights=weights, context=context
+    ).fit()

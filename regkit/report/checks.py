@@ -1,0 +1,164 @@
+"""What the checks of a model return: the numbers, and a report of them."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import pandas as pd
+
+from regkit.diagnostics.findings import Checks
+from regkit.errors import counted, listing
+from regkit.fit import Fit
+from regkit.inference.validation import Errors
+from regkit.inference.wald import coefficient_errors, t_ratios
+from regkit.report.numbers import count, fixed, number, probability, share
+from regkit.report.render import Code, Document, Renderable, Table
+from regkit.report.summary import short_formula
+
+# Each test's subject, its name, and its size in words.
+_TESTS: dict[str, tuple[str, str, Callable[[float], str]]] = {
+    "reset": ("Non-linearity", "RESET", "{:.1%} of residual variance".format),
+    "breusch_pagan": ("Unequal variance", "Breusch-Pagan", "spread ratio {:.2f}".format),
+    "white": ("", "White", "{:.1%} of squared residuals".format),
+    "durbin_watson": ("Autocorrelation", "Durbin-Watson", "correlation {:.2f}".format),
+    "breusch_godfrey": ("", "Breusch-Godfrey", "lag coefficient {:.2f}".format),
+    "jarque_bera": ("Non-normality", "Jarque-Bera", "skewness {:.2f}".format),
+    "outliers": ("Outliers", "Largest t, Bonferroni", lambda n: counted(int(n), "row")),
+    "cooks_distance": (
+        "Influential rows",
+        "Largest Cook's distance",
+        lambda n: f"{counted(int(n), 'row')} above 0.5",
+    ),
+    "vif": ("Collinearity", "Largest VIF per df", "errors {:.2f} times as large".format),
+    "condition_number": ("", "Scaled condition number", str),
+}
+
+
+class Diagnosis(Renderable):
+    """A report on a fit's assumptions.
+
+    Attributes
+    ----------
+    tests : DataFrame
+        A row for each test, with its ``statistic``, ``pvalue``, ``df`` and ``size``.
+    findings : list
+        Each has a ``problem``, a ``text`` and ``remedies``: lines of code that use the names
+        ``result``, ``data`` and ``rk``.
+    outliers, influential : list
+        Index labels, the most extreme first.
+    box_cox : float
+        The best power of the response; NaN unless that is a positive column.
+
+    Examples
+    --------
+    >>> full.diagnose().tests.index[:2].tolist()
+    ['reset', 'breusch_pagan']
+    """
+
+    def __init__(self, fit: Fit, checks: Checks) -> None:
+        self.tests, self.findings, self.box_cox = checks.tests, checks.findings, checks.box_cox
+        self.outliers, self.influential = checks.outliers, checks.influential
+        self._title, self._notes = f"Diagnosis of {fit.method}: {short_formula(fit)}", checks.notes
+
+    def document(self) -> Document:
+        rows = []
+        for name, statistic, pvalue, _, size in self.tests.itertuples():
+            subject, test, words = _TESTS[name]
+            p = "" if math.isnan(pvalue) else probability(pvalue)
+            rows.append(
+                [subject, test, fixed(statistic), p, "" if math.isnan(size) else words(size)]
+            )
+        notes = (
+            []
+            if self.findings
+            else ["Nothing found that is both significant and large enough to matter."]
+        )
+        for problem, text, remedies in self.findings:
+            subject = problem.replace("non_", "non-").replace("_", " ").capitalize()
+            notes += [f"{subject}. {text}", *map(Code, remedies)]
+        table = Table(["", "Test", "Statistic", "p-value", "Size"], rows, "ll.rl")
+        return Document(self._title, (), [table], notes + self._notes)
+
+
+class Deletion(Renderable):
+    """A fit without some rows, beside the fit with them.
+
+    Attributes
+    ----------
+    result : Result
+        The new fit.
+    table : DataFrame
+        Each coefficient ``before`` and ``after``, the ``change``, and that change in the first
+        fit's standard errors (``change_in_se``).
+
+    Examples
+    --------
+    >>> full.without([0, 1]).result.nobs
+    198
+    """
+
+    def __init__(self, before: Fit, after: Fit, result: Any, labels: Sequence[Any]) -> None:
+        self.result, self._fits, self._labels = result, (before, after), labels
+        old = pd.Series(before.params, before.design.index)
+        new = pd.Series(after.params, after.design.index).reindex(old.index)
+        self.table = pd.DataFrame({"before": old, "after": new, "change": new - old})
+        if before.covariance is not None:
+            self.table["change_in_se"] = t_ratios(new - old, coefficient_errors(before))
+
+    def document(self) -> Document:
+        rows = [
+            [name, *map(number, values[:3]), *map(fixed, values[3:])]
+            for name, *values in self.table.itertuples()
+        ]
+        width, rule = len(self.table.columns) + 1, len(rows)
+        for label, values in (
+            ("Rows", [count(fit.nobs) for fit in self._fits]),
+            ("R²", [share(fit.rsquared) for fit in self._fits]),
+            ("Residual SE", [number(fit.scale**0.5) for fit in self._fits]),
+        ):
+            rows.append([label, *values, "", ""][:width])
+        header = ["", "With", "Without", "Change", "In std. errors"][:width]
+        title = f"{self._fits[0].method} without row {listing(self._labels, 10)}"
+        return Document(
+            title, [short_formula(self._fits[0])], [Table(header, rows, "l...."[:width], rule)]
+        )
+
+
+class Validation(Renderable):
+    """Cross-validated errors.
+
+    Attributes
+    ----------
+    rmse, mse, mae, r2 : float
+        Over all held-out rows together, weighted as the model is.
+    folds : DataFrame
+        ``rmse``, ``mae``, ``r2`` and ``nobs`` for each fold.
+    predictions : Series or None
+        Each row's prediction from the folds without it; None for a Dask frame.
+
+    Examples
+    --------
+    >>> len(rk.cross_validate(full.model, cv=5).folds)
+    5
+    """
+
+    def __init__(
+        self,
+        title: str,
+        how: str,
+        errors: Errors,
+        folds: pd.DataFrame,
+        predictions: pd.Series | None,
+    ) -> None:
+        self._title, self._how, self.folds, self.predictions = title, how, folds, predictions
+        self.rmse, self.mae, self.r2, self.nobs = errors.scores.values()
+        self.mse = errors.squared / errors.weight
+
+    def document(self) -> Document:
+        def row(label: Any, rmse: float, mae: float, r2: float, nobs: float) -> list[str]:
+            return [str(label), count(nobs), number(rmse), number(mae), share(r2)]
+
+        rows = [row(*values) for values in self.folds.itertuples()] if len(self.folds) <= 20 else []
+        rows.append(row("All", self.rmse, self.mae, self.r2, self.nobs))
+        table = Table(["Fold", "Rows", "RMSE", "MAE", "R²"], rows, "lr...", len(rows) - 1 or None)
+        return Document(self._title, [self._how], [table])

@@ -1,0 +1,1 @@
+"""Plots, through matplotlib, which is imported only when one is drawn."""

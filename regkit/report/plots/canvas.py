@@ -1,0 +1,122 @@
+"""What every plot is drawn with: axes, colours, clouds of points and row labels."""
+
+import textwrap
+from typing import Any
+
+import numpy as np
+
+from regkit.arrays import Array
+from regkit.errors import RegkitError
+
+# The Okabe-Ito palette, which stays distinct under colour blindness. Markers and dashes differ too.
+COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
+MARKERS = "osD^vPX"
+DASHES = ["-", "--", "-.", ":"]
+GREY = "#777777"
+# More points than this are drawn as a density.
+MOST_POINTS = 5_000
+
+
+def pyplot() -> Any:
+    try:
+        import matplotlib.pyplot as plt
+    except ImportError as error:
+        raise RegkitError(
+            "Plots need matplotlib, which is not installed. Run: pip install matplotlib"
+        ) from error
+    return plt
+
+
+def axes(ax: Any, height: float = 4.2) -> Any:
+    if ax is None:
+        ax = pyplot().subplots(figsize=(6.8, height), layout="constrained")[1]
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def text(value: Any, most: int = 60) -> str:
+    """The user's text, shortened, and kept from being read as mathematics."""
+    plain = " ".join(str(value).split())
+    return (plain if len(plain) <= most else f"{plain[: most - 1]}…").replace("$", r"\$")
+
+
+def label(ax: Any, x: Any, y: Any, title: str = "") -> Any:
+    ax.set(xlabel=text(x), ylabel=text(y))
+    ax.set_title(textwrap.fill(text(title, 120), 70), loc="left", fontsize="medium")
+    return ax
+
+
+def legend(ax: Any, handles: list[Any], names: list[Any], **options: Any) -> None:
+    # Given directly, a name that starts with an underscore would be left out.
+    found = ax.legend(handles, ["-"] * len(names), frameon=False, fontsize="small", **options)
+    for entry, name in zip(found.get_texts(), names):
+        entry.set_text(text(name, 40))
+
+
+def _bins(values: Array, count: int) -> tuple[Array, float, float]:
+    low, high = float(values.min()), float(values.max())
+    low, high = (low, high) if high > low else (low - 0.5, low + 0.5)
+    return (
+        np.minimum(((values - low) * (count / (high - low))).astype(np.intp), count - 1),
+        low,
+        high,
+    )
+
+
+def cloud(ax: Any, x: Array, y: Array, trend: bool = True) -> None:
+    if not (finite := np.isfinite(x) & np.isfinite(y)).all():
+        x, y = x[finite], y[finite]
+    if len(x) <= MOST_POINTS:
+        size, opacity = (16, 0.7) if len(x) < 200 else (9, 0.45) if len(x) < 1500 else (5, 0.3)
+        ax.scatter(x, y, s=size, color=COLOURS[0], alpha=opacity, linewidths=0)
+    else:
+        from matplotlib.colors import LinearSegmentedColormap, LogNorm
+
+        (across, left, right), (up, bottom, top) = _bins(x, 130), _bins(y, 90)
+        counts = np.bincount(up * 130 + across, minlength=130 * 90).reshape(90, 130)
+        shades = LinearSegmentedColormap.from_list("density", ["#9CC7E4", COLOURS[0], "#022B47"])
+        image = ax.imshow(
+            np.ma.masked_equal(counts, 0), shades, LogNorm(1, max(counts.max(), 2)), aspect="auto",
+            origin="lower", extent=(left, right, bottom, top), interpolation="nearest",
+        )  # fmt: skip
+        image.sticky_edges.x[:], image.sticky_edges.y[:] = [], []
+        ax.autoscale()
+    if trend and len(x) >= 10 and x.max() > x.min():
+        ax.plot(*_smooth(x, y), color=COLOURS[1], linewidth=1.6)
+
+
+def _smooth(x: Array, y: Array) -> tuple[Array, Array]:
+    """A local linear fit to the means of narrow bins, over all but the sparse ends."""
+    low, high = np.quantile(x[:: len(x) // 20_000 + 1], [0.005, 0.995])
+    inside = (x >= low) & (x <= high)
+    x, y = x[inside], y[inside]
+    bins, low, high = _bins(x, 200)
+    counts = np.bincount(bins)
+    across, up = (np.bincount(bins, v)[counts > 0] / counts[counts > 0] for v in (x - low, y))
+    gaps = (across - across[:, None]) / (high - low)
+    weights = counts[counts > 0] * np.exp(-0.5 * (gaps / (0.6 * len(x) ** -0.25)) ** 2)
+    weights /= weights.sum(axis=1, keepdims=True)
+    centre = (weights * gaps).sum(axis=1, keepdims=True)
+    slopes = (
+        (weights * (gaps - centre)) @ up / ((weights * (gaps - centre) ** 2).sum(axis=1) + 1e-4)
+    )
+    return across + low, weights @ up - slopes * centre[:, 0]
+
+
+def name_points(ax: Any, x: Array, y: Array, names: Any) -> None:
+    """Label points, moving labels apart where they would overlap."""
+    (left, right), (bottom, top) = ax.get_xlim(), ax.get_ylim()
+    placed: list[tuple[float, float]] = []
+    ax.scatter(x, y, s=22, facecolors="none", edgecolors="black", linewidths=0.6)
+    for across, up, name in zip(x, y, names):
+        u, v = (across - left) / (right - left), (up - bottom) / (top - bottom)
+        step = -0.05 if v > 0.5 else 0.05
+        while any(abs(u - a) < 0.2 and abs(v - b) < 0.049 for a, b in placed):
+            v += step
+        placed.append((u, v))
+        side = -1 if u > 0.7 else 1
+        ax.annotate(
+            text(str(name).removesuffix(" 00:00:00"), 20), (across, up), (u + 0.015 * side, v),
+            textcoords="axes fraction", fontsize="x-small", va="center",
+            ha="right" if side < 0 else "left",
+        )  # fmt: skip

@@ -1,0 +1,190 @@
+"""Plots of residuals."""
+
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from regkit.arrays import Array
+from regkit.design.columns import DATE, FLAG, tidied, used_levels
+from regkit.diagnostics.influence import Influence, largest
+from regkit.errors import RegkitError, suggestion
+from regkit.fit import Fit
+from regkit.inference.projection import residuals, whitened_residuals
+from regkit.linalg.factor import squared_norms
+from regkit.report.plots import canvas
+from regkit.report.plots.canvas import COLOURS, GREY
+
+_NAMED = 3
+_MOST_BOXES = 40
+
+
+def _residual_name(fit: Fit) -> str:
+    if fit.correlated:
+        return "Whitened residual"
+    return "Residual" if fit.weights is None else "Weighted residual"
+
+
+def _scatter(ax: Any, fit: Fit, x: Array, y: Array, extreme: Array, trend: bool = True) -> None:
+    canvas.cloud(ax, x, y, trend)
+    extreme = extreme[np.isfinite(x[extreme] + y[extreme])]
+    canvas.name_points(ax, x[extreme], y[extreme], fit.rows.index[extreme])
+
+
+def _zero_line(ax: Any) -> None:
+    ax.axhline(0, color=GREY, linewidth=0.8, linestyle=":")
+
+
+def _quantiles(ax: Any, fit: Fit, values: Array, extreme: Array) -> None:
+    ordered = np.sort(values[~np.isnan(values)])
+    count = len(ordered)
+
+    def normal(ranks: Array) -> Array:
+        return special.ndtri((ranks + 0.5) / count)
+
+    ranks = np.arange(count)
+    if count > canvas.MOST_POINTS:  # both tails in full, and the middle evenly on the plot
+        middle = special.ndtr(np.linspace(-1, 1, 1500) * normal(ranks[-1:])) * (count - 1)
+        ranks = np.unique(np.concatenate([ranks[:300], middle.astype(int), ranks[-300:]]))
+    ax.scatter(normal(ranks), ordered[ranks], s=9, color=COLOURS[0], linewidths=0)
+    ax.axline((0, 0), slope=1, color=GREY, linewidth=0.8, linestyle=":")
+    x = normal(np.searchsorted(ordered, values[extreme]))
+    canvas.name_points(ax, x, values[extreme], fit.rows.index[extreme])
+
+
+def _cook_contours(ax: Any, fit: Fit) -> None:
+    right, (bottom, top) = ax.get_xlim()[1], ax.get_ylim()
+    leverage = np.linspace(1e-3, 1, 200) * min(right, 0.999)
+    for distance in (0.5, 1.0):
+        height = np.sqrt(distance * fit.df * (1 - leverage) / leverage)
+        for sign in (1, -1):
+            ax.plot(
+                leverage, sign * height, "--", color=GREY, linewidth=0.8, scalex=False, scaley=False
+            )
+            if bottom < sign * height[-1] < top:
+                ax.text(
+                    right,
+                    sign * height[-1],
+                    f"Cook {distance:g}",
+                    color=GREY,
+                    fontsize="x-small",
+                    ha="right",
+                    va="top" if sign > 0 else "bottom",
+                )
+
+
+def panels(fit: Fit, ax: Any) -> Any:
+    rows, errors = fit.source.in_memory("A plot of residuals"), whitened_residuals(fit)
+    if not fit.ssr:
+        raise RegkitError("The fit is perfect, so there are no residuals to plot.")
+    if ax is None:
+        ax = canvas.pyplot().subplots(2, 2, figsize=(9.5, 7), layout="constrained")[1]
+    if np.size(ax) != 4:
+        raise RegkitError(
+            "plot draws four panels, so ax must hold four axes, as from plt.subplots(2, 2)."
+        )
+    first, second, third, fourth = map(canvas.axes, np.ravel(ax))
+    influence = Influence(fit, quiet=True) if fit.covariance else None
+    scaled = influence.resid_studentized_internal if influence else errors / errors.std()
+    fitted, extreme, name = (
+        rows.response - residuals(fit),
+        largest(scaled, _NAMED),
+        "Standardised residual",
+    )
+    _scatter(first, fit, fitted, errors, extreme)
+    _zero_line(
+        canvas.label(
+            first,
+            f"Fitted {fit.design.response}",
+            _residual_name(fit),
+            "Residuals against fitted values",
+        )
+    )
+    _quantiles(second, fit, scaled, extreme)
+    canvas.label(second, "Normal quantile", name, "Normal Q-Q")
+    _scatter(third, fit, fitted, np.sqrt(np.abs(scaled)), extreme)
+    canvas.label(
+        third, f"Fitted {fit.design.response}", "√|standardised residual|", "Scale and location"
+    )
+    if influence is None:  # leverage is not defined, so the last panel shows the rows in order
+        against(fit, None, fourth)
+    else:
+        _scatter(
+            fourth,
+            fit,
+            influence.hat_matrix_diag,
+            scaled,
+            largest(influence.distances, _NAMED),
+            False,
+        )
+        _cook_contours(fourth, fit)
+        fourth.locator_params(axis="x", nbins=5)
+        _zero_line(canvas.label(fourth, "Leverage", name, "Residuals against leverage"))
+    return first.figure
+
+
+def _boxes(ax: Any, codes: Array, levels: list[Any], errors: Array) -> None:
+    groups = np.split(errors[np.argsort(codes, kind="stable")], np.bincount(codes).cumsum()[:-1])
+    names = ("whislo", "q1", "med", "q3", "whishi")
+    boxes = [dict(zip(names, np.quantile(group, [0, 0.25, 0.5, 0.75, 1]))) for group in groups]
+    line = {"color": COLOURS[0]}
+    ax.bxp(
+        boxes, range(len(levels)), showfliers=False, boxprops=line, whiskerprops=line, capprops=line,
+        medianprops={"color": COLOURS[1], "linewidth": 1.6},
+    )  # fmt: skip
+    ax.set_xticks(
+        range(len(levels)),
+        [canvas.text(level, 20) for level in levels],
+        rotation=90 * (len(levels) > 7),
+    )
+
+
+def against(fit: Fit, name: str | None, ax: Any) -> Any:
+    rows, errors = fit.source.in_memory("A plot of residuals"), whitened_residuals(fit)
+    column = None if name is None else rows.table.column(name)
+    ax, extreme = canvas.axes(ax), largest(errors, _NAMED)
+    coded_in_model = any(v.levels and v.expression.direct == name for v in fit.design.variables)
+    if column is None:
+        _scatter(ax, fit, rows.used(np.arange(len(rows.table), dtype=float)), errors, extreme)
+    elif column.is_text or column.kind == FLAG or coded_in_model:
+        places = rows.used(np.arange(len(rows.table)))
+        present = column.coded.codes[places] >= 0
+        codes, levels = tidied(column.coded, used_levels(column.coded, places[present]))
+        x = np.where(present, codes[places], np.nan)
+        if len(levels) > _MOST_BOXES:
+            _scatter(ax, fit, x, errors, extreme, trend=False)
+            name = f"{name} ({len(levels):,} levels, in order)"
+        else:
+            _boxes(ax, codes[places[present]], levels, errors[present])
+            extreme = extreme[present[extreme]]
+            canvas.name_points(ax, x[extreme], errors[extreme], rows.index[extreme])
+    else:
+        if column.kind == DATE:
+            ax.xaxis_date()
+        _scatter(ax, fit, rows.used(column.numbers).astype(float), errors, extreme)
+    _zero_line(ax)
+    return canvas.label(
+        ax, name or "Row", _residual_name(fit), f"Residuals against {name or 'row order'}"
+    )
+
+
+def added_variable(fit: Fit, name: str, ax: Any) -> Any:
+    triangle, names = fit.least_squares("added-variable plot")[0], fit.design.names
+    if name not in names:
+        raise RegkitError(f"The model has no coefficient {name!r}. {suggestion(str(name), names)}")
+    slope, loading = fit.params[names.index(name)], triangle.loadings[names.index(name)]
+    if np.isnan(slope):
+        raise RegkitError(
+            f"{name} is collinear with other columns, so nothing of it is left to plot."
+        )
+    rows, combination = fit.source.in_memory("This plot"), fit.to_basis @ loading
+    x = rows.each(lambda _, block: block.times(combination)) / squared_norms(loading[None])[0]
+    errors, ax = whitened_residuals(fit), canvas.axes(ax)
+    _scatter(ax, fit, x, errors + slope * x, largest(x * errors, _NAMED), trend=False)
+    ax.axline((0, 0), slope=slope, color=COLOURS[1], linewidth=1.6)
+    return canvas.label(
+        ax,
+        f"{name} | others",
+        f"{fit.design.response} | others",
+        f"Added variable: slope {slope:.4g}",
+    )

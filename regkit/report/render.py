@@ -1,0 +1,276 @@
+"""One renderer, from titled tables of text to plain text, HTML, LaTeX and Markdown."""
+
+import html
+import re
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tabulate import tabulate
+from wcwidth import wcswidth
+
+WIDTH = 100
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+_NUMBER = re.compile(r"[(\[<]?-?\d[\d,]*(\.\d*)?(e[-+]\d+)?[)\]]?\**")
+_WHOLE_PART = re.compile(r"[(\[<]?-?[\d,]*")
+_MARKDOWN = re.compile(r"[\\`*_\[\]<>|&~$#]|^[-+=]|(?<=\d)[.)](?= )|:(?=//)|(?<=www)\.|@")
+_LATEX = str.maketrans(
+    {
+        **{character: f"\\{character}" for character in "{}$&#_%"},
+        **{character: f"{{{character}}}" for character in "[]*"},
+        "\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}",
+        "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", '"': r"\texttt{\char34}",
+        "`": r"\textasciigrave{}", "'": r"\textquotesingle{}", "²": r"\textsuperscript{2}",
+    }
+)  # fmt: skip
+# Colours are inherited, so that the tables suit light and dark themes alike.
+_CELL = "padding:0.15em 0.7em;border:0;white-space:nowrap;font-variant-numeric:tabular-nums"
+_RULE = "1px solid currentColor"
+
+
+def _visible(text: str) -> str:
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def _width(text: str) -> int:
+    return len(text) if text.isascii() else wcswidth(text)
+
+
+def _wrapped(text: str, width: int, indent: str = "  ") -> list[str]:
+    """Lines no wider than `width`, counting Chinese and the like as two columns."""
+    if _width(text) <= width:
+        return [text]
+    for length in range(width, 3, -2):
+        lines = textwrap.wrap(text, length, subsequent_indent=indent, break_on_hyphens=False)
+        if all(_width(line) <= width for line in lines):
+            break
+    return lines
+
+
+def _html(text: str) -> str:
+    # The span keeps a notebook from reading text between dollar signs as mathematics.
+    return html.escape(_visible(text)).replace("$", "<span>$</span>")
+
+
+def _markdown(text: str) -> str:
+    return _MARKDOWN.sub(r"\\\g<0>", _visible(text))
+
+
+def _latex(text: str) -> str:
+    return _visible(text).translate(_LATEX).replace("--", "-{}-")
+
+
+def _latex_number(text: str) -> str:
+    if not _NUMBER.fullmatch(text):
+        return _latex(text)
+    text = re.sub(r"e([-+]\d+)", lambda m: rf"\times10^{{{int(m[1])}}}", text.replace(",", "{,}"))
+    return "$" + re.sub(r"\*+", r"^{\g<0>}" if "^" not in text else r"{}^{\g<0>}", text) + "$"
+
+
+def _on_points(cells: Sequence[str]) -> list[str]:
+    """Pad on the right so that, right-aligned, the numbers' decimal points line up."""
+    tails = [
+        len(cell) - _WHOLE_PART.match(cell).end() if _NUMBER.fullmatch(cell) else -1
+        for cell in cells
+    ]  # type: ignore[union-attr]
+    longest = max(tails, default=0)
+    return [cell + " " * (longest - tail if tail >= 0 else 0) for cell, tail in zip(cells, tails)]
+
+
+class Renderable:
+    """Shows itself with ``print``, at the prompt and in a notebook."""
+
+    def document(self) -> "Document":
+        raise NotImplementedError
+
+    def as_text(self) -> str:
+        """Plain text, at most 100 columns wide where the numbers allow."""
+        return self.document().text()
+
+    def as_html(self) -> str:
+        """An HTML fragment that takes its colours from the page."""
+        return self.document().html()
+
+    def as_latex(self) -> str:
+        """LaTeX that needs no packages."""
+        return self.document().latex()
+
+    def as_markdown(self) -> str:
+        """GitHub-flavoured Markdown."""
+        return self.document().markdown()
+
+    def __repr__(self) -> str:
+        return self.as_text()
+
+    def _repr_html_(self) -> str:
+        return self.as_html()
+
+
+@dataclass(frozen=True, repr=False)
+class Table(Renderable):
+    """Cells of text. `align` has a letter per column: left, right, or on the decimal point."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    align: str
+    rule: int | None = None  # the row above which a line is drawn
+
+    @property
+    def data(self) -> list[list[str]]:
+        """The cells, after the header if there is one."""
+        return [list(row) for row in ([self.header] if self.header else []) + list(self.rows)]
+
+    def document(self) -> "Document":
+        return Document("", (), [self])
+
+    def lines(self) -> list[str | None]:
+        """The text, with None for each horizontal line."""
+        columns = [list(map(_visible, column)) for column in zip(*self.data)]
+        first = int(bool(self.header))
+        for column, letter in zip(columns, self.align):
+            column[first:] = _on_points(column[first:]) if letter == "." else column[first:]
+        widths = [max(map(_width, column)) for column in columns]
+        rows: list[Sequence[str]] = list(zip(*columns))
+        rules = [1] * first + ([] if self.rule is None else [self.rule + first])
+        spare = WIDTH - sum(widths) - 2 * (len(widths) - 1)
+        if spare < 0:  # fold the widest column of labels
+            at = max(
+                (j for j, letter in enumerate(self.align) if letter == "l"), key=widths.__getitem__
+            )
+            room, starts, unfolded, rows = max(widths[at] + spare, 12), [], rows, []
+            for row in unfolded:
+                head, *rest = _wrapped(row[at], room)
+                starts.append(len(rows))
+                rows.append([*row[:at], head, *row[at + 1 :]])
+                rows.extend([*[""] * at, line, *[""] * (len(row) - at - 1)] for line in rest)
+            rules = [starts[rule] for rule in rules if rule < len(starts)]
+        text = tabulate(rows, tablefmt="plain", preserve_whitespace=True, **self._options())
+        lines: list[str | None] = [line.rstrip() for line in text.split("\n")]
+        for rule in reversed(rules):
+            lines.insert(rule, None)
+        return lines
+
+    def _options(self) -> dict[str, Any]:
+        sides = ["left" if letter == "l" else "right" for letter in self.align]
+        return {"disable_numparse": True, "colalign": sides if self.rows else None}
+
+    def html(self) -> str:
+        def line(row: Sequence[str], tag: str, style: str) -> str:
+            cells = (
+                f'<{tag} style="{_CELL};text-align:{"left" if letter == "l" else "right"}">{_html(cell)}</{tag}>'
+                for cell, letter in zip(row, self.align)
+            )
+            return f'<tr style="background:none;{style}">{"".join(cells)}</tr>'
+
+        head = (
+            f"<thead>{line(self.header, 'th', f'border-bottom:{_RULE}')}</thead>"
+            if self.header
+            else ""
+        )
+        body = [
+            line(row, "td", f"border-top:{_RULE}" * (i == self.rule))
+            for i, row in enumerate(self.rows)
+        ]
+        style = f"border-collapse:collapse;border-top:{_RULE};border-bottom:{_RULE};margin:0.6em 0;color:inherit"
+        return f'<table style="{style}">{head}<tbody>\n' + "\n".join(body) + "\n</tbody></table>"
+
+    def latex(self) -> str:
+        lines = [rf"\begin{{tabular}}{{{self.align.replace('.', 'r')}}}", r"\hline"]
+        if self.header:
+            lines += [" & ".join(map(_latex, self.header)) + r" \\", r"\hline"]
+        for i, row in enumerate(self.rows):
+            cells = (
+                _latex(c) if letter == "l" else _latex_number(c)
+                for c, letter in zip(row, self.align)
+            )
+            lines += [r"\hline"] * (i == self.rule) + [" & ".join(cells) + r" \\"]
+        return "\n".join([*lines, r"\hline", r"\end{tabular}"])
+
+    def markdown(self) -> str:
+        rows = [
+            [c.replace("*", r"\*") if _NUMBER.fullmatch(c) else _markdown(c) for c in row]
+            for row in self.rows
+        ]
+        header = [_markdown(cell) for cell in self.header] or [""] * len(self.align)
+        return tabulate(rows, header, tablefmt="pipe", **self._options())
+
+
+class Code(str):
+    """A note that is Python, to be shown as it is."""
+
+
+@dataclass(frozen=True, repr=False)
+class Document(Renderable):
+    """A title, lines that say what was done, tables, and notes.
+
+    Attributes
+    ----------
+    tables : list
+        In a summary, the model's statistics and then its coefficients.
+
+    Examples
+    --------
+    >>> full.summary().tables[1].data[0][:3]
+    ['', 'Estimate', 'Std. error']
+    """
+
+    title: str
+    details: Sequence[str]
+    tables: Sequence[Table]
+    notes: Sequence[str] = ()
+
+    def document(self) -> "Document":
+        return self
+
+    def text(self) -> str:
+        head = [
+            line
+            for text in (self.title, *self.details)
+            if text
+            for line in _wrapped(_visible(text), WIDTH)
+        ]
+        body = [line for table in self.tables for line in (None, *table.lines())]
+        width = max([_width(line) for line in (*head, *body) if line], default=0)
+        lines = [
+            *head,
+            "=" * width,
+            *("-" * width if line is None else line for line in body[1:]),
+            "=" * width,
+        ]
+        for note in self.notes:
+            code = isinstance(note, Code)
+            lines += (
+                [f"    {_visible(note)}"]
+                if code
+                else _wrapped(_visible(note), min(max(width, 70), WIDTH))
+            )
+        return "\n".join(lines)
+
+    def html(self) -> str:
+        def paragraph(text: str, style: str = "") -> str:
+            if isinstance(text, Code):
+                return (
+                    f'<pre style="margin:0.2em 2em;white-space:pre-wrap">{html.escape(text)}</pre>'
+                )
+            return f'<div style="max-width:52em;margin:0.2em 0;{style}">{_html(text)}</div>'
+
+        parts = [paragraph(self.title, "font-weight:bold")] if self.title else []
+        parts += [*map(paragraph, self.details), *(table.html() for table in self.tables)]
+        parts += [paragraph(note, "font-size:90%") for note in self.notes]
+        return '<div class="regkit" style="overflow-x:auto">\n' + "\n".join(parts) + "\n</div>"
+
+    def latex(self) -> str:
+        parts = [rf"\textbf{{{_latex(self.title)}}}"] if self.title else []
+        parts += [*map(_latex, self.details), *(table.latex() for table in self.tables)]
+        for note in self.notes:
+            font = r"\ttfamily\raggedright" if isinstance(note, Code) else ""
+            parts.append(rf"{{\footnotesize{font} {_latex(note)}\par}}")
+        return "\n\n\\smallskip\\noindent ".join(parts).join(["\\noindent ", "\n"])
+
+    def markdown(self) -> str:
+        parts = [f"**{_markdown(self.title)}**"] if self.title else []
+        parts += [*map(_markdown, self.details), *(table.markdown() for table in self.tables)]
+        parts += [f"    {_visible(n)}" if isinstance(n, Code) else _markdown(n) for n in self.notes]
+        return "\n\n".join(parts) + "\n"

@@ -1,0 +1,1 @@
+"""Searches over whole terms, and comparisons of what they find."""

@@ -1,0 +1,140 @@
+"""The conformance check for estimators."""
+
+import contextlib
+import tempfile
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from regkit.api import cross_validate, load, table
+from regkit.errors import RegkitError, RegkitWarning
+from regkit.models.base import Estimator
+from regkit.result import Result
+
+_FORMULA = "y ~ a + b + g"
+
+
+def _simulated(rows: int, seed: int) -> pd.DataFrame:
+    random = np.random.default_rng(seed)
+    data = pd.DataFrame({"a": random.normal(size=rows), "b": random.normal(5, 2, rows)})
+    data["g"], data["fold"] = np.resize(["p", "q", "r"], rows), np.arange(rows) % 4
+    data["y"] = 1 + 2 * data["a"] + 0.5 * data["b"] + (data["g"] == "q") + random.normal(size=rows)
+    return data
+
+
+def _close(a: Any, b: Any) -> bool:
+    return np.shape(a) == np.shape(b) and np.allclose(a, b, rtol=1e-5, atol=1e-7)
+
+
+class _Checks:
+    """Each check returns whether the rule in its docstring holds."""
+
+    def __init__(self, estimator: type[Estimator], settings: dict[str, Any]) -> None:
+        self.estimator, self.settings, self.data = estimator, settings, _simulated(80, 0)
+
+    def fit(self, data: pd.DataFrame | None = None, formula: str = _FORMULA) -> Result:
+        return self.estimator(formula, self.data if data is None else data, **self.settings).fit()
+
+    def check_labels(self) -> bool:
+        """There is one finite coefficient for each column of the design."""
+        params = self.fit().params
+        return (
+            list(params.index) == ["Intercept", "a", "b", "g[T.q]", "g[T.r]"]
+            and params.notna().all()
+        )
+
+    def check_repeats(self) -> bool:
+        """Fitting changes neither the model nor the data, and gives the same result each time."""
+        data = self.data.copy()
+        model = self.estimator(_FORMULA, data, **self.settings)
+        before = set(vars(model))
+        same = model.fit().params.equals(model.fit().params)
+        return same and data.equals(self.data) and set(vars(model)) == before
+
+    def check_factor_only(self) -> bool:
+        """The fit depends on the rows only through their sums of squares, not on incomplete rows."""
+        padded = pd.concat([self.data, self.data.head(5).assign(a=np.nan)])
+        result = self.fit()
+        order_matters = getattr(result, "cv", None) is not None or hasattr(result, "rho")
+        shuffled = self.data if order_matters else self.data.sample(frac=1, random_state=0)
+        return all(_close(self.fit(other).params, result.params) for other in (padded, shuffled))
+
+    def check_intercept(self) -> bool:
+        """Adding a constant to the response moves only the intercept."""
+        moved = self.fit(self.data.assign(y=self.data["y"] + 100)).params - self.fit().params
+        return _close(moved, [100, 0, 0, 0, 0])
+
+    def check_predictions(self) -> bool:
+        """Predictions for the fitted rows equal the fitted values."""
+        result = self.fit()
+        return _close(result.predict(self.data), result.fittedvalues)
+
+    def check_awkward_columns(self) -> bool:
+        """Constant and repeated columns, and more columns than rows, give finite fitted values."""
+        data = self.data.assign(constant=3.0, twin=self.data["a"])
+        extra = pd.DataFrame(np.random.default_rng(1).normal(size=(80, 120))).add_prefix("x")
+        results = [self.fit(data, f"{_FORMULA} + constant + twin"), self.fit(data, "y ~ 0 + a + b")]
+        with contextlib.suppress(RegkitError):  # a clear refusal is an answer too
+            results.append(self.fit(extra.assign(y=data["y"]), "y ~ ."))
+        return all(np.isfinite(result.fittedvalues).all() for result in results)
+
+    def check_reports(self) -> bool:
+        """summary, table and cross_validate work."""
+        result = self.fit()
+        shown = "g[T.q]" in str(result.summary()) and "g[T.q]" in str(table([result]))
+        return shown and np.isfinite(cross_validate(result, cv="fold").rmse)
+
+    def check_saving(self) -> bool:
+        """A saved model gives the same summary and predictions."""
+        result, new = self.fit(), _simulated(9, 1)
+        with tempfile.TemporaryDirectory() as folder:
+            result.save(Path(folder, "model.json"))
+            loaded = load(Path(folder, "model.json"))
+        return str(loaded.summary()) == str(result.summary()) and _close(
+            loaded.predict(new), result.predict(new)
+        )
+
+    def check_keywords(self) -> bool:
+        """An unknown keyword is a TypeError."""
+        try:
+            self.estimator(_FORMULA, self.data, **{**self.settings, "no_such_setting": 1})
+        except TypeError:
+            return True
+        return False
+
+
+def check_estimator(estimator: type[Estimator], **settings: Any) -> None:
+    """Check on simulated data that an estimator keeps the contract of `Estimator`.
+
+    Parameters
+    ----------
+    estimator : type
+        A subclass of `Estimator`.
+    **settings
+        Passed to its constructor.
+
+    Raises
+    ------
+    RegkitError
+        Lists each rule that is broken.
+
+    Examples
+    --------
+    >>> rk.check_estimator(rk.Ridge, lam=2)
+    """
+    if not (isinstance(estimator, type) and issubclass(estimator, Estimator)):
+        raise RegkitError("check_estimator takes a subclass of rk.Estimator, not an instance.")
+    checks, broken = _Checks(estimator, settings), []
+    for name, check in vars(_Checks).items():
+        if name.startswith("check_"):
+            try:
+                with warnings.catch_warnings(action="ignore", category=RegkitWarning):
+                    if not check(checks):
+                        broken.append(check.__doc__)
+            except Exception as error:
+                broken.append(f"{check.__doc__} ({type(error).__name__}: {error})")
+    if broken:
+        raise RegkitError("\n- ".join([f"{estimator.__name__} breaks these rules:", *broken]))
