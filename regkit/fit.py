@@ -4,7 +4,7 @@ import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
@@ -17,6 +17,7 @@ from regkit.design.reader import Ledger
 from regkit.design.rows import Rows
 from regkit.errors import RegkitError
 from regkit.linalg.factor import Factor, Triangle
+from regkit.runtime import cached_property
 
 T = TypeVar("T")
 

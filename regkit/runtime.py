@@ -1,5 +1,6 @@
-"""Threads, progress bars and compiled loops."""
+"""Threads, caching, progress bars and compiled loops."""
 
+import functools
 import os
 import sys
 import threading
@@ -7,7 +8,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -17,6 +18,22 @@ PROGRESS_DELAY = 2.0
 _INTERPRETED_SECONDS = 0.5
 
 
+class _UnlockedProperty(functools.cached_property[T]):
+    """Python 3.11's version has one lock for all instances, which would serialise partitions."""
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        if instance is None:
+            return self
+        value = instance.__dict__[self.attrname] = self.func(instance)
+        return value
+
+
+if TYPE_CHECKING:
+    from functools import cached_property
+else:
+    cached_property = _UnlockedProperty
+
+
 def _thread_count() -> int:
     if threading.current_thread() is not threading.main_thread():
         return 1  # the caller, Dask or joblib say, is already spreading the work
@@ -24,14 +41,16 @@ def _thread_count() -> int:
     return max(1, int(asked)) if asked.isdecimal() else min(os.cpu_count() or 1, 4)
 
 
+@functools.cache
+def _pool(workers: int, process: int) -> ThreadPoolExecutor:
+    """Kept between calls, and by process, since threads do not survive a fork."""
+    return ThreadPoolExecutor(workers, "regkit")
+
+
 def in_threads(function: Callable[[T], U], items: Sequence[T]) -> Iterator[U]:
     """Map over the items in order, on a few threads."""
-    workers = min(_thread_count(), len(items))
-    if workers < 2:
-        yield from map(function, items)
-        return
-    with ThreadPoolExecutor(workers) as pool:
-        yield from pool.map(function, items)
+    workers = _thread_count() if len(items) > 1 else 1
+    return map(function, items) if workers < 2 else _pool(workers, os.getpid()).map(function, items)
 
 
 @contextmanager

@@ -3,7 +3,6 @@
 import datetime
 from dataclasses import dataclass
 from decimal import Decimal
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from pandas.api import types
 
 from regkit.arrays import Array
 from regkit.errors import RegkitError
+from regkit.runtime import cached_property
 
 NUMBER, FLAG, DATE, DURATION = "number", "true/false", "date", "duration"
 TEXT, CATEGORY = "text", "category"
@@ -121,8 +121,15 @@ class Column:
         values = self.numbers
         if values.dtype.kind != "f":
             return True
-        # A dot product is the quickest full read; it cannot tell a huge value from an infinite one.
-        return bool(np.vdot(values, values) < np.inf or np.isfinite(values).all())
+        # A dot product is the quickest full read, in pieces too short to wake BLAS's threads.
+        # It cannot tell a huge value from an infinite one.
+        whole = len(values) - len(values) % 8192
+        if whole and values.strides == (8,):
+            pieces = values[:whole].reshape(-1, 1, 8192)
+            with np.errstate(over="ignore", invalid="ignore"):
+                if (pieces @ pieces.transpose(0, 2, 1)).max() < np.inf:
+                    values = values[whole:]
+        return bool(np.isfinite(values).all())
 
     @property
     def missing(self) -> Array | None:

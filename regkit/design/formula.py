@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
 from formulaic.errors import FormulaicError
@@ -23,6 +23,7 @@ from regkit.design.expression import (
 )
 from regkit.design.table import unknown_column
 from regkit.errors import RegkitError, suggestion
+from regkit.runtime import cached_property
 
 Term = tuple[int, ...]  # positions among the formula's expressions; () is the intercept
 Terms = dict[frozenset[int], Term]
@@ -75,6 +76,8 @@ class Formula:
 
     def find(self, names: str | Iterable[str], setting: str) -> list[int]:
         """The positions of terms that the user names, however they are spaced or ordered."""
+        if not names:
+            return []
         found, places = (
             [],
             {frozenset(self.label((i,)) for i in t): n for n, t in enumerate(self.terms)},

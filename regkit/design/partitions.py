@@ -5,7 +5,7 @@ import operator
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
@@ -23,6 +23,7 @@ from regkit.design.table import PandasTable, Table, as_table, is_dask, unknown_c
 from regkit.design.variables import Variable
 from regkit.errors import RegkitError
 from regkit.linalg.moments import Moments
+from regkit.runtime import cached_property
 
 T = TypeVar("T")
 Derived = tuple[tuple[str, Callable[[Table], Array], tuple[str, ...]], ...]

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache, reduce
+from functools import lru_cache, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +25,7 @@ from regkit.design.levels import check_levels, lookalikes
 from regkit.design.variables import Variable, c_options
 from regkit.errors import RegkitError, listing
 from regkit.linalg.moments import Coding
+from regkit.runtime import cached_property
 
 
 class _Contrast(NamedTuple):

@@ -83,9 +83,8 @@ class Reader:
         for name, reason in self.filters:
             exclude(table.column(name).numbers != 1, reason)
             wanted = None if out is None else ~out
-        for name in dict.fromkeys(self.columns):
-            if (missing := table.column(name).missing) is not None:
-                exclude(missing, f"missing {'weight' if name == '(weights)' else name}")
+        for name, missing in table.missing(self.columns).items():
+            exclude(missing, f"missing {'weight' if name == '(weights)' else name}")
         if self.weights is not None:
             exclude(self.checked_weights(table, out) == 0, "zero weight")
         positions = None if out is None else np.flatnonzero(~out)
@@ -169,7 +168,7 @@ def read_new(
             table = table.with_column(name, np.full(len(table), value))
     names = design.formula.columns if response else design.formula.predictors
     table.load(names)
-    masks = [mask for name in names if (mask := table.column(name).missing) is not None]
+    masks = list(table.missing(names).values())
     positions = np.flatnonzero(~np.logical_or.reduce(masks)) if masks else None
     return table, positions, evaluate(design, table, positions, PREDICT, response)
 

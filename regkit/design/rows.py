@@ -3,7 +3,7 @@
 import copy
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, reduce
+from functools import reduce
 from typing import Any, TypeVar
 
 import numpy as np
@@ -21,13 +21,17 @@ from regkit.errors import RegkitError, shown
 from regkit.linalg.block import BATCH, NARROW, Block, Strand, add_square
 from regkit.linalg.moments import Moments, add_exact, cross_products
 from regkit.linalg.whitening import Whitening
-from regkit.runtime import in_threads
+from regkit.runtime import cached_property, in_threads
 
 T = TypeVar("T")
 Blocks = Iterator[tuple[slice, Block]]
 
 # Threads take parts of a fixed size, so sums do not depend on how many threads there are.
 _PART = 512 * BATCH
+
+
+def _block_rows(width: int) -> int:
+    return (64 if width <= NARROW else 16) * BATCH
 
 
 class Rows:
@@ -255,17 +259,17 @@ class Rows:
         weights = self._weights(at)
         return None if weights is None else np.sqrt(weights)
 
-    def _buffer(self, size: int, width: int) -> Array:
+    def _buffer(self, size: int, width: int, most: int) -> Array:
         # Padding keeps the columns from competing for the same cache lines.
-        return np.empty((min(size, self.count) + 8, width), order="F")
+        return np.empty((min(size, most) + 8, width), order="F")
 
     def blocks(self, part: range | None = None, size: int = 0, plain: bool = False) -> Blocks:
         """Shifted blocks, weighted or whitened unless `plain`. Each overwrites the one before."""
         part = range(self.count) if part is None else part
         whitened = None if plain else self.whitened
         width = self.design.layout.response + 1 if whitened is None else whitened.shape[1]
-        size = size or (64 if width <= NARROW else 16) * BATCH
-        out = self._buffer(min(size, len(part)), width)
+        size = size or _block_rows(width)
+        out = self._buffer(size, width, len(part))
         for start in part[::size]:
             rows = slice(start, min(start + size, part.stop))
             if whitened is not None:
@@ -313,11 +317,37 @@ class Rows:
             list(self.over_parts(fill))
         return result
 
+    def _unordered_blocks(self, part: range) -> Iterator[Block]:
+        """Where few rows are left out, copying a whole run and closing its gaps beats gathering."""
+        positions, width = self.positions, self.design.layout.response + 1
+        if (
+            positions is None
+            or self.whitened is not None
+            or not 10_000 < len(self.table) < 1.15 * self.count
+        ):
+            yield from (block for _, block in self.blocks(part))
+            return
+        size, positions = _block_rows(width), positions[part.start : part.stop]
+        out, starts = (
+            self._buffer(size, width, len(self.table)),
+            range(positions[0], positions[-1] + 1, size),
+        )
+        for start, used in zip(starts, np.split(positions, positions.searchsorted(starts[1:]))):
+            if len(used):
+                run, count = slice(start, used[-1] + 1), len(used)
+                block, roots = self.block(run, self.shift, out), self.roots(run)
+                gaps = np.ones(len(block), dtype=bool)
+                gaps[used - start] = False
+                block = block if roots is None else block.scale(roots)
+                yield block.closed_up(
+                    gaps[:count].nonzero()[0], count + (~gaps[count:]).nonzero()[0], count
+                )
+
     @cached_property
     def moments(self) -> Moments:
         def products(part: range) -> Array:
-            with np.errstate(over="ignore", invalid="ignore"):
-                return cross_products((block for _, block in self.blocks(part)), len(self.shift))
+            with np.errstate(all="ignore"):
+                return cross_products(self._unordered_blocks(part), len(self.shift))
 
         gram = reduce(operator.add, self.over_parts(products))
         self.design.check_range(gram)
@@ -348,7 +378,7 @@ class Rows:
         def products(part: range) -> Array:
             halves, out = (
                 np.zeros((count, width, width)),
-                self._buffer(size, self.design.layout.response + 1),
+                self._buffer(size, self.design.layout.response + 1, len(part)),
             )
             for start in part[::size]:
                 here = groups[start : min(start + size, part.stop)]
@@ -358,7 +388,9 @@ class Rows:
                 ends = np.bincount(here, minlength=count).cumsum()
                 for half, first, end in zip(halves, [0, *ends], ends):
                     add_square(half, block[first:end])
-            return halves + halves.transpose(0, 2, 1)
+            for half in halves:
+                half += half.T.copy()
+            return halves
 
         return reduce(operator.add, self.over_parts(products))
 

@@ -19,7 +19,6 @@ from regkit.errors import RegkitError, is_internal, suggestion
 BUILT_IN = {**LEARNING, **ROW_WISE, **OTHER}
 # An import of log or scale from one of these is not meant to replace the formula's own.
 _LIBRARIES = {"builtins", "math", "numpy", "scipy", "sklearn", "patsy", "formulaic", "statistics"}
-_INLINE_FRAMES = {"<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>", "<lambda>"}
 
 
 class Scope(dict[str, Any]):
@@ -42,11 +41,12 @@ def caller_names(model: object = None) -> Mapping[str, Any]:
         or (frame.f_code.co_name == "__init__" and frame.f_locals.get("self", frame) is model)
     ):
         frame = frame.f_back
-    layers = [frame.f_locals]
-    while frame.f_back and frame.f_code.co_name in _INLINE_FRAMES:
+    layers, module = [frame.f_locals], frame.f_globals
+    # A comprehension or inner function sees only the outer variables that its own code names.
+    while frame.f_back and any(frame.f_code is code for code in frame.f_back.f_code.co_consts):
         frame = frame.f_back
         layers.append(frame.f_locals)
-    return ChainMap(*layers, frame.f_globals)
+    return ChainMap(*layers, module)
 
 
 def _replaces_built_in(value: Any) -> bool:

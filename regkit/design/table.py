@@ -1,10 +1,10 @@
 """The user's data as named columns, read on demand and safe from later edits."""
 
 import copy
+import operator
 import sys
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ import pandas as pd
 from regkit.arrays import Array
 from regkit.design.columns import TEXT, Column, FloatColumn, spread_out
 from regkit.errors import RegkitError, listing, shown, suggestion
+from regkit.runtime import cached_property, in_threads
 
 _COPIES_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
 
@@ -99,6 +100,13 @@ class Table:
     def load(self, names: Sequence[str]) -> None:
         for name in names:
             self.column(name)
+
+    def missing(self, names: Sequence[str]) -> dict[str, Array]:
+        """The rows that each column lacks, for the columns that lack any."""
+        columns = [self.column(name) for name in dict.fromkeys(names)]
+        each: Any = in_threads if len(self) >= 200_000 else map
+        masks = each(operator.attrgetter("missing"), columns)
+        return {column.name: mask for column, mask in zip(columns, masks) if mask is not None}
 
     def frame(self) -> pd.DataFrame:
         """The data as pandas: from another kind of frame, only the columns that were read."""

@@ -232,8 +232,8 @@ class Evaluator:
                 f"comparison such as I({expression.source} == {shown(levels[0])})"
                 + "."
             )
-        if not column.finite:
-            direct = expression.direct is not None
+        direct = expression.direct is not None  # then NaN is missing, and those rows are out
+        if not column.finite and (not direct or np.isinf(column.numbers).any()):
             finite = np.isfinite(taken(column.numbers, self.positions if direct else None))
             if not finite.all():
                 raise self._undefined(expression, int(finite.argmin()))

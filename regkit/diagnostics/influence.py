@@ -1,6 +1,6 @@
 """What deleting each row would change, without refitting."""
 
-from functools import cached_property
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ from regkit.fit import Fit
 from regkit.inference.distributions import f_pvalue, t_pvalue
 from regkit.inference.projection import orthonormal_rows, quadratic_form, whitened_residuals
 from regkit.linalg.factor import squared_norms
+from regkit.runtime import cached_property, in_threads
 
 
 class Influence:
@@ -87,7 +88,9 @@ class Influence:
 
     @property
     def cooks_distance(self) -> tuple[Array, Array]:
-        return self.distances, f_pvalue(self.distances, self._fit.df, self._fit.df_resid)
+        tail = partial(f_pvalue, df_num=self._fit.df, df_denom=self._fit.df_resid)
+        parts = np.array_split(self.distances, len(self.distances) // 4000 + 1)
+        return self.distances, np.concatenate(list(in_threads(tail, parts)))
 
     @property
     def dffits(self) -> tuple[Array, float]:

@@ -175,11 +175,11 @@ def _below_zero(weights: Array) -> float:
     """The chance that a weighted sum of squared normals is negative, by Imhof's integral."""
     if np.ptp(weights) < 1e-9:
         return math.nan
-    scaled = np.outer(np.exp(np.arange(-35, 35, 0.02)), weights / np.abs(weights).max())
+    scaled = np.outer(np.exp(np.arange(-33, 33, 0.06)), weights / np.abs(weights).max())
     heights = np.sin(np.arctan(scaled).sum(axis=1) / 2) * np.exp(
         -np.log1p(scaled**2).sum(axis=1) / 4
     )
-    return float(np.clip(0.5 - 0.02 * heights.sum() / np.pi, 1e-13, 1 - 1e-13))
+    return float(np.clip(0.5 - 0.06 * heights.sum() / np.pi, 1e-13, 1 - 1e-13))
 
 
 def breusch_godfrey(fit: Fit, residuals: Array, pairs: tuple[Array, Array]) -> Outcome:

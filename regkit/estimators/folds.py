@@ -250,7 +250,7 @@ def _split_sums(folds: Folds) -> tuple[Factor, Callable[[int], Split]]:
             asked.append(True)
             return exact_gram(exact().sum(axis=0, where=chosen[:, None, None, None]))
 
-        gram = grams.sum(axis=0, where=chosen[:, None, None])
+        gram = np.tensordot(chosen.astype(float), grams, 1)
         moments = Moments(gram, whole.shift, int(counts[chosen].sum()))
         return triangulate(
             moments, design.coding, design.formula.intercept, halves, whole

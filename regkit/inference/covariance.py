@@ -4,7 +4,7 @@ sum of outer products of scores: by row, by cluster, or by moving window."""
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ from regkit.linalg.absorption import Absorption
 from regkit.linalg.block import BATCH, Block, Strand, gram, strand_sums
 from regkit.linalg.factor import squared_norms
 from regkit.linalg.moments import cross_products
+from regkit.runtime import cached_property
 
 _OPTIONS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(["nonrobust", "HC0", "HC1", "HC2", "HC3"], ()),
@@ -223,7 +224,9 @@ def _cluster_sums(
             first = np.unique(own, return_index=True)[1]
             levels = [pd.Index(plain_levels(dimensions[d][1]))[codes[d][first]] for d in which]
             labels = pd.MultiIndex.from_arrays(levels) if which[1:] else levels[0]
-        found.append((labels, rows.total(sums, size=max(64 * BATCH, 2 * size))))
+        found.append(
+            (labels, rows.total(sums, size=max(64 * BATCH, size, min(8 * size, 512 * BATCH))))
+        )
     return found
 
 

@@ -5,7 +5,6 @@ table of how often two levels meet, by preconditioned conjugate gradients.
 """
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,8 +14,9 @@ from scipy.linalg import lapack
 from regkit import limits
 from regkit.arrays import Array
 from regkit.errors import RegkitError
+from regkit.linalg.block import Strand, strand_sums
 from regkit.linalg.factor import invert_upper, rounding
-from regkit.runtime import in_threads
+from regkit.runtime import cached_property, in_threads
 
 TOLERANCE = 1e-11
 MOST_ITERATIONS = 20_000
@@ -61,8 +61,7 @@ class Absorption:
         """Take the effects out of the columns in place and weight them; give the effects too."""
 
         def level_sums(column: Array) -> list[Array]:
-            weighted = column if self.weights is None else column * self.weights
-            return [np.bincount(c, weighted, size) for c, size in zip(self.codes, self.sizes)]
+            return [strand_sums(strand, column[:, None]) for strand in strands]
 
         def subtract(j: int) -> None:
             column = matrix[:, j]
@@ -71,7 +70,8 @@ class Absorption:
             if self.roots is not None:
                 column *= self.roots
 
-        sums = [np.column_stack(part) for part in zip(*self._each(level_sums, list(matrix.T)))]
+        strands = [Strand(0, *pair, self.weights) for pair in zip(self.sizes, self.codes)]
+        sums = [np.hstack(part) for part in zip(*self._each(level_sums, list(matrix.T)))]
         effects = self._solve(sums)
         self._each(subtract, range(matrix.shape[1]))
         return matrix, effects
@@ -142,11 +142,11 @@ class Absorption:
         return (self._among_others - self._meetings.T @ self._shares).tocsc()
 
     def _schur_times(self, vectors: Array) -> Array:
-        def times(part: Array) -> Array:
-            return among @ part - meetings.T @ (meetings @ part / self.totals[self.main][:, None])
+        def times(vector: Array) -> Array:
+            return among @ vector - transposed @ (meetings @ vector / self.totals[self.main])
 
-        among, meetings = self._among_others, self._meetings
-        return np.hstack(self._each(times, np.array_split(vectors, 2, axis=1)))
+        among, meetings, transposed = self._among_others, self._meetings, self._meetings.T
+        return np.column_stack(self._each(times, list(vectors.T.copy())))
 
     def _conjugate_gradients(self, right: Array, size: Array) -> Array:
         solution = np.zeros_like(right)

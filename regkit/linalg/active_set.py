@@ -182,6 +182,9 @@ def sparse_path(x: Array, y: Array, l1: Array, l2: Array) -> tuple[Array, bool]:
     heights = np.full(width, length)
     if length >= width:  # a triangle, most likely
         heights -= (columns[:, ::-1] != 0).argmax(axis=1)
+    if length > 64:  # whole vector registers spare each product a slow scalar tail
+        columns, y = np.pad(columns, [(0, 0), (0, -length % 16)]), np.pad(y, (0, -length % 16))
+        heights += -heights % 16
     top = np.abs(np.einsum("ji,i->j", columns, y)).max()
     if width > length and l1[0] < top / 2:  # approaching gradually keeps the active set small
         approach = np.geomspace(top, max(l1[0], 1e-6 * top), 20, endpoint=False)

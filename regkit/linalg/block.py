@@ -52,6 +52,15 @@ class Block:
         )
         return Block(self.dense[rows], strands)
 
+    def closed_up(self, gaps: Array, fillers: Array, count: int) -> "Block":
+        """The first `count` rows, with those at `gaps` overwritten by those at `fillers`."""
+        strands = [
+            s if s.values is None else s._replace(values=s.values.copy()) for s in self.strands
+        ]
+        for part in (self.dense, *(p for s in strands for p in s[2:] if p is not None)):
+            part[gaps] = part[fillers]
+        return Block(self.dense, tuple(strands))[:count]
+
     def scale(self, by: Array) -> "Block":
         """Multiply each row by a number. The dense part is overwritten."""
         self.dense *= by[:, None]
@@ -126,9 +135,9 @@ class Block:
 
 
 def strand_sums(strand: Strand, columns: Array) -> Array:
-    sums = np.empty((strand.size, columns.shape[1]))
-    for j, column in enumerate(columns.T):
-        sums[:, j] = np.bincount(strand.codes, _times(strand.values, column), strand.size)
+    sums = np.zeros((strand.size, columns.shape[1]), order="F")
+    for total, column in zip(sums.T, columns.T):
+        np.add.at(total, strand.codes, column if strand.values is None else column * strand.values)
     return sums
 
 
@@ -154,7 +163,9 @@ def add_square(half: Array, block: Block) -> None:
     if len(block) * block.width <= 20_000:
         block = Block(block.solid())
     dense = block.dense.shape[1]
-    half[:dense, :dense] += 0.5 * gram(block.dense)
+    square = gram(block.dense)
+    square *= 0.5
+    half[:dense, :dense] += square
     for s in block.strands:
         half[s.span, :dense] += strand_sums(s, block.dense)
     for s, t in block._pairs():

@@ -7,7 +7,6 @@ in extended precision otherwise.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 from scipy.linalg import lapack
@@ -15,6 +14,7 @@ from scipy.linalg import lapack
 from regkit.arrays import Array
 from regkit.linalg import extended
 from regkit.linalg.extended import Pair
+from regkit.runtime import cached_property
 
 # What storing a value may cost it, with room for a trip through a 15-digit text file.
 ROUNDING = 16 * np.finfo(float).eps
@@ -199,7 +199,15 @@ def rounding(norms: Array, shift: Array, relative: float) -> Array:
 
 
 def invert_upper(triangle: Array) -> Array:
-    return lapack.dtrtri(triangle.T, lower=1)[0].T if len(triangle) else triangle
+    """Large work goes to numpy's BLAS: scipy ships its own, and their threads fight for cores."""
+    size = len(triangle)
+    if size <= 64:
+        return lapack.dtrtri(triangle.T, lower=1)[0].T if size else triangle
+    half, inverse = size // 2, np.zeros((size, size))
+    top = inverse[:half, :half] = invert_upper(triangle[:half, :half])
+    bottom = inverse[half:, half:] = invert_upper(triangle[half:, half:])
+    inverse[:half, half:] = top @ -triangle[:half, half:] @ bottom
+    return inverse
 
 
 def quick_triangle(gram: Array, columns: Columns) -> Triangle | None:
@@ -215,10 +223,10 @@ def quick_triangle(gram: Array, columns: Columns) -> Triangle | None:
         return None
     if len(live) < width:
         gram, squares = gram[np.ix_(live, live)], squares[live]
-    lower, failed = lapack.dpotrf(gram.T, lower=1, clean=1)
-    if failed:
+    try:
+        root = np.linalg.cholesky(gram.T).T
+    except np.linalg.LinAlgError:
         return None
-    root = lower.T
     inverse = invert_upper(root)
     allowance = min(max(2.0 * columns.nobs, 1e2), 1e5)
     if not (squares * squared_norms(inverse)).max() <= allowance:

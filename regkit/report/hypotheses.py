@@ -9,9 +9,10 @@ import pandas as pd
 from regkit.arrays import Array
 from regkit.errors import warn
 from regkit.fit import Fit
+from regkit.inference.distributions import t_pvalue
 from regkit.inference.hypotheses import Hypothesis, joint_hypothesis
 from regkit.inference.nested import nested_tests
-from regkit.inference.wald import Joint, estimate_table, single_df, standard_errors
+from regkit.inference.wald import Joint, estimate_table, single_df, standard_errors, t_ratios
 from regkit.report.numbers import count, fixed, number, probability
 from regkit.report.render import Document, Renderable, Table
 from regkit.report.summary import covariance_line, short_formula
@@ -40,9 +41,8 @@ class TTest(Renderable):
         self._hypothesis, self._covariance = hypothesis, covariance_line(fit)
         self.effect = hypothesis.matrix @ np.nan_to_num(fit.params)
         self.sd, self.df_denom = standard_errors(fit, loadings), single_df(fit, loadings)
-        tests = self._table(0.05)
-        self.tvalue = self.statistic = tests["statistic"].to_numpy()
-        pvalues = tests["p_value"].to_numpy()
+        self.tvalue = self.statistic = t_ratios(self.effect - hypothesis.values, self.sd)
+        pvalues = t_pvalue(self.tvalue, self.df_denom)
         self.pvalue = pvalues if len(pvalues) > 1 else pvalues[0]
         if fit.ssr and np.isnan(self.sd).any():
             warn(
@@ -101,7 +101,7 @@ class FTest(_JointNumbers):
     Attributes
     ----------
     statistic, fvalue : float
-        The F statistic.
+        The F statistic; from ``wald_test``, the former may be chi-square.
     pvalue : float
     df_num, df_denom : float
         With ``use_t=False`` the latter is infinite, which makes this the chi-square test.
@@ -112,13 +112,14 @@ class FTest(_JointNumbers):
     2
     """
 
-    def __init__(self, fit: Fit, hypothesis: Hypothesis) -> None:
+    def __init__(self, fit: Fit, hypothesis: Hypothesis, chi_square: bool = False) -> None:
         super().__init__(joint_hypothesis(fit, hypothesis))
+        self.statistic *= self.df_num if chi_square else 1
         self._details = [f"Hypothesis: {', '.join(hypothesis.labels)}", covariance_line(fit)]
 
     def document(self) -> Document:
         row = [
-            fixed(self.statistic),
+            fixed(self.fvalue),
             count(self.df_num),
             count(self.df_denom),
             probability(self.pvalue),

@@ -1,17 +1,19 @@
 """A result's tests and effects."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import pandas as pd
 
-from regkit.errors import RegkitError
+from regkit.errors import RegkitError, check_choice
 from regkit.inference import adjusted, margins
 from regkit.inference.anova import anova
 from regkit.inference.covariance import with_covariance
 from regkit.inference.distributions import chi2_pvalue
 from regkit.inference.hypotheses import read_hypothesis
 from regkit.inference.nested import nested_tests
+from regkit.inference.wald import covariance_of
 from regkit.report.hypotheses import FTest, TTest
 from regkit.result.values import Values
 
@@ -70,6 +72,22 @@ class Testing(Values):
         2
         """
         return FTest(self._fit, read_hypothesis(self._fit, r_matrix))
+
+    def wald_test(self, r_matrix: Any, *, use_f: bool | None = None, scalar: bool = True) -> FTest:
+        """`f_test` under statsmodels' other name. Without `use_f`, the statistic is chi-square.
+
+        `use_f` defaults to `use_t`. Results are always scalars, so `scalar` must be True.
+
+        Examples
+        --------
+        >>> test = full.wald_test("educ = 0, exper = 0", use_f=False)
+        >>> bool(np.isclose(test.statistic, 2 * test.fvalue))
+        True
+        """
+        check_choice("scalar", scalar, (True,))
+        use_f = self.use_t if use_f is None else use_f
+        fit = replace(self._fit, covariance=replace(covariance_of(self._fit), use_t=use_f))
+        return FTest(fit, read_hypothesis(fit, r_matrix), chi_square=not use_f)
 
     def compare_f_test(self, restricted: Values) -> tuple[float, float, float]:
         """F, its p-value and the number of restrictions, against a model nested in this one.

@@ -1,7 +1,6 @@
 """A result's numbers: by coefficient, for the model and by row."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -20,6 +19,7 @@ from regkit.inference.distributions import t_critical, t_pvalue
 from regkit.inference.projection import residuals, whitened_residuals
 from regkit.report.prediction import Prediction
 from regkit.report.summary import all_warnings
+from regkit.runtime import cached_property
 
 
 class Unavailable(RegkitError, AttributeError):
