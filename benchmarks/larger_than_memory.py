@@ -1,0 +1,72 @@
+"""Fit simulated Parquet data on a local two-worker cluster, beside the time to read it.
+
+python benchmarks/larger_than_memory.py [millions of rows ...]   (default: 10 100; 5 GB of disk)
+"""
+
+import resource
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+from dask.distributed import Client, LocalCluster
+from harness import machine, seconds
+
+import regkit as rk
+
+SLOPES = {"x0": 1.0, "x1": -2.0, "x2": 0.5, "x3": 3.0}
+COLUMNS = ["y", *SLOPES, "g"]
+
+
+def write_part(folder, number, rows=1_000_000):
+    random = np.random.default_rng(number)
+    part = pd.DataFrame({name: random.normal(3, 1, rows) for name in [*SLOPES, "unused"]})
+    codes = random.integers(0, 20, rows)
+    part["g"] = pd.Series([f"region {n:02d}" for n in range(20)]).take(codes).array
+    part["y"] = part[list(SLOPES)] @ list(SLOPES.values()) + codes + random.normal(size=rows)
+    part.to_parquet(Path(folder, f"{number:04d}.parquet"), index=False)
+
+
+def best_time(function):
+    times = []
+    for _ in range(3):
+        start = time.perf_counter()
+        answer = function()
+        times.append(time.perf_counter() - start)
+    return answer, min(times)
+
+
+def peak_megabytes():
+    """Of this process. Linux gives a child its parent's peak, so the parent has to stay small."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
+        1e6 if sys.platform == "darwin" else 1e3
+    )
+
+
+def main(sizes):
+    print(machine(), end="\n\n")
+    print(
+        "| Rows | Reading the columns | Fit | Ratio | Peak memory of a worker |\n|--:|--:|--:|--:|--:|"
+    )
+    cluster = LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+    )
+    with tempfile.TemporaryDirectory() as folder, cluster, Client(cluster) as client:
+        client.gather([client.submit(write_part, folder, number) for number in range(max(sizes))])
+        for size in sizes:
+            frame = dd.read_parquet(sorted(Path(folder).iterdir())[:size])
+            reading = best_time(frame[COLUMNS].map_partitions(lambda part: part.head(1)).compute)[1]
+            result, fitting = best_time(rk.OLS("y ~ x0 + x1 + x2 + x3 + g", frame).fit)
+            errors = (result.params[list(SLOPES)] - pd.Series(SLOPES)) / result.bse[list(SLOPES)]
+            assert result.nobs == size * 1_000_000 and errors.abs().max() < 5
+            peak = max(client.run(peak_megabytes).values())
+            print(
+                f"| {result.nobs:,} | {seconds(reading)} | {seconds(fitting)} | {fitting / reading:.2f} | {peak:.0f} MB |"
+            )
+
+
+if __name__ == "__main__":
+    main([int(size) for size in sys.argv[1:]] or [10, 100])
