@@ -1,4 +1,6 @@
-"""Time each public call at three sizes, beside its counterpart: python benchmarks/calls.py [design ...]
+"""Time each public call at three sizes, beside its counterpart.
+
+python benchmarks/calls.py [design ...]
 
 The simulated inputs differ from those of run.py: text categories, missing values, crossed
 factors, splines, weights, ill-conditioned columns and a factor of 5,000 levels.
@@ -38,12 +40,17 @@ def simulated(rows):
     names = np.array([f"firm {n}" for n in range(min(5000, rows // 4))], dtype=object)
     return pd.DataFrame(
         {
-            "y": 5 + np.sin(x) + z + row % 4 + noise, "x": x, "z": np.where(row % 29, z, np.nan),
-            "near": x + 1e-4 * wobble, "t": 1990 + row % 31, "w": wobble, "firm": names[row % len(names)],
+            "y": 5 + np.sin(x) + z + row % 4 + noise,
+            "x": x,
+            "z": np.where(row % 29, z, np.nan),
+            "near": x + 1e-4 * wobble,
+            "t": 1990 + row % 31,
+            "w": wobble,
+            "firm": names[row % len(names)],
             "g": np.array(["north", "south", "east", "west"])[row % 4],
             "h": np.array(["low", "mid", "high"])[row // 4 % 3],
         }
-    ).assign(y=lambda d: d.y.where(d.z.notna()))  # fmt: skip
+    ).assign(y=lambda d: d.y.where(d.z.notna()))
 
 
 def best_time(function):

@@ -44,7 +44,8 @@ def machine():
         for pool in threadpool_info()
         if pool["user_api"] == "blas"
     }
-    return f"{platform.machine()}, {os.cpu_count()} cores, BLAS {sorted(blas)}, Python {platform.python_version()}"
+    python = f"Python {platform.python_version()}"
+    return f"{platform.machine()}, {os.cpu_count()} cores, BLAS {sorted(blas)}, {python}"
 
 
 def timed(function, budget=2.0):

@@ -49,7 +49,8 @@ def peak_megabytes():
 def main(sizes):
     print(machine(), end="\n\n")
     print(
-        "| Rows | Reading the columns | Fit | Ratio | Peak memory of a worker |\n|--:|--:|--:|--:|--:|"
+        "| Rows | Reading the columns | Fit | Ratio | Peak memory of a worker "
+        "|\n|--:|--:|--:|--:|--:|"
     )
     cluster = LocalCluster(
         n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
@@ -64,7 +65,8 @@ def main(sizes):
             assert result.nobs == size * 1_000_000 and errors.abs().max() < 5
             peak = max(client.run(peak_megabytes).values())
             print(
-                f"| {result.nobs:,} | {seconds(reading)} | {seconds(fitting)} | {fitting / reading:.2f} | {peak:.0f} MB |"
+                f"| {result.nobs:,} | {seconds(reading)} | {seconds(fitting)} | "
+                f"{fitting / reading:.2f} | {peak:.0f} MB |"
             )
 
 

@@ -17,7 +17,8 @@ def rows_of(workload):
     peak, size = peak_memory(lambda: workload.run(data)), data.memory_usage(index=False).sum()
     memory = f"{peak / 1e6:.1f} MB" if size else ""
     if workload.memory_target:
-        memory += f" ({peak / size:.0%} of the data{', missed' * bool(peak > workload.memory_target * size)})"
+        missed = ", missed" if peak > workload.memory_target * size else ""
+        memory += f" ({peak / size:.0%} of the data{missed})"
     own = [workload.name, seconds(time), memory]
     if not workload.peers:
         yield [*own, "", "", "", "", ""], True

@@ -155,8 +155,10 @@ def lasso(name, rows, columns, signals, target):
         model = linear_model.LassoCV(eps=ratio, cv=folds, max_iter=10_000)
         return model.fit(d.drop(columns=["y", "fold"]), d["y"]).mse_path_.mean(axis=1).min()
 
-    glmnet = f"""x <- as.matrix(d[2:{columns + 1}]); top <- max(abs(crossprod(x, d$y - mean(d$y)))) / {rows}
-        min(cv.glmnet(x, d$y, foldid = d$fold, standardize = FALSE, lambda = top * {ratio}^(0:99 / 99))$cvm)"""
+    glmnet = f"""x <- as.matrix(d[2:{columns + 1}])
+        top <- max(abs(crossprod(x, d$y - mean(d$y)))) / {rows}
+        grid <- top * {ratio}^(0:99 / 99)
+        min(cv.glmnet(x, d$y, foldid = d$fold, standardize = FALSE, lambda = grid)$cvm)"""
     return Workload(
         f"lasso: {name}",
         data,

@@ -72,7 +72,7 @@ class FormulaRegressor(RegressorMixin, BaseEstimator):
             response, y = response_of(self.formula), np.asarray(y)
             table, attached = table.attach(y[:, 0] if y.shape[1:] == (1,) else y, "y")
             table = table.with_named(response, table.column(attached).series)
-        given = {"alpha": self.alpha, "l1_ratio": self.l1_ratio}
+        given: dict[str, Any] = {"alpha": self.alpha, "l1_ratio": self.l1_ratio}
         given["weights"] = None if sample_weight is None else np.asarray(sample_weight)
         settings = {
             "context": {},
@@ -102,6 +102,7 @@ class FormulaRegressor(RegressorMixin, BaseEstimator):
         table = _table(X)
         if isinstance(X, np.ndarray | list) and len(table.names) != self.n_features_in_:
             raise RegkitError(
-                f"X has {len(table.names)} columns, but the model was fitted on {self.n_features_in_}."
+                f"X has {len(table.names)} columns, but the model was fitted on "
+                f"{self.n_features_in_}."
             )
         return self.result_.predict(table, scale=self._scale).to_numpy(copy=True)

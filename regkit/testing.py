@@ -55,7 +55,7 @@ class _Checks:
         return same and data.equals(self.data) and set(vars(model)) == before
 
     def check_factor_only(self) -> bool:
-        """The fit depends on the rows only through their sums of squares, not on incomplete rows."""
+        """The fit does not depend on the order of the rows, or on incomplete rows."""
         padded = pd.concat([self.data, self.data.head(5).assign(a=np.nan)])
         result = self.fit()
         order_matters = getattr(result, "cv", None) is not None or hasattr(result, "rho")

@@ -106,10 +106,17 @@ def test_collinear_up_to_rounding_is_collinear(rows, offset):
     random, group = np.random.default_rng(2), np.arange(rows) % 7
     a, b, y = random.normal(size=(3, rows))
     data = {
-        "y": y, "a": a + offset, "b": b, "g": group, "w": 1.0 + group % 3, "a_alone": a,
-        "mix": 0.1 * (a + offset) + 0.7 * b, "by_group": np.sqrt(group + 0.1),
-        "flat": np.where(a > 0, 0.1 + 0.2, 0.3), "near": b + 1e-8 * random.normal(size=rows),
-    }  # fmt: skip
+        "y": y,
+        "a": a + offset,
+        "b": b,
+        "g": group,
+        "w": 1.0 + group % 3,
+        "a_alone": a,
+        "mix": 0.1 * (a + offset) + 0.7 * b,
+        "by_group": np.sqrt(group + 0.1),
+        "flat": np.where(a > 0, 0.1 + 0.2, 0.3),
+        "near": b + 1e-8 * random.normal(size=rows),
+    }
     with warns("collinear"):
         params = (
             rk.WLS("y ~ a + b + C(g) + mix + a_alone + by_group + flat + near", data, weights="w")

@@ -53,17 +53,22 @@ def test_fits_match(data, frame, formula):
 def test_analyses_match(data, frame):
     ours, expected = (rk.OLS(FORMULA, d).fit() for d in (frame, data))
     for ask in (
-        lambda r, d: r.vif(), lambda r, d: r.anova(3), lambda r, d: r.HC3_se, lambda r, d: r.drop1(),
+        lambda r, d: r.vif(),
+        lambda r, d: r.anova(3),
+        lambda r, d: r.HC3_se,
+        lambda r, d: r.drop1(),
         lambda r, d: r.get_robustcov_results("cluster", groups=d.cl).bse,
         lambda r, d: r.get_robustcov_results("cluster", groups=["k", "cl"]).bse,
         lambda r, d: rk.compare(rk.OLS("y ~ x", d).fit(), r).statistic,
-        lambda r, d: rk.compare(rk.OLS("y ~ I(x + z)", d).fit(), r.get_robustcov_results()).statistic,
+        lambda r, d: (
+            rk.compare(rk.OLS("y ~ I(x + z)", d).fit(), r.get_robustcov_results()).statistic
+        ),
         lambda r, d: rk.compare(rk.OLS("y ~ z", d).fit(), r, common_rows=True).statistic,
         lambda r, d: r.score(d),
         lambda r, d: rk.cross_validate(r, cv="cl").folds,
         lambda r, d: dask.compute(r.get_prediction(d).summary_frame())[0],
         lambda r, d: dask.compute(r.get_prediction().summary_frame())[0],
-    ):  # fmt: skip
+    ):
         with quietly():
             close(ask(ours, frame), ask(expected, data), 1e-8, 1e-12)
     for small, message in (("y ~ z", "different rows"), ("y ~ I(x * k)", "not nested")):
@@ -124,10 +129,13 @@ def test_only_the_needed_columns_are_read_in_few_passes(data, formula, passes):
 def test_what_needs_all_rows_is_refused(frame):
     result = rk.OLS("y ~ x", frame).fit()
     for call in (
-        lambda: rk.GLS("y ~ x", frame, sigma=np.eye(1200)), rk.GLS("y ~ x", frame, sigma=rk.AR1()).fit,
-        rk.OLS("y ~ x | g", frame).fit, rk.OLS("y ~ I(x - x.mean())", frame).fit, result.diagnose,
+        lambda: rk.GLS("y ~ x", frame, sigma=np.eye(1200)),
+        rk.GLS("y ~ x", frame, sigma=rk.AR1()).fit,
+        rk.OLS("y ~ x | g", frame).fit,
+        rk.OLS("y ~ I(x - x.mean())", frame).fit,
+        result.diagnose,
         lambda: result.get_robustcov_results("HAC"),
-    ):  # fmt: skip
+    ):
         with refuses("all rows"):
             call()
     with refuses("No rows are left|no rows"):

@@ -20,15 +20,36 @@ def same_design(formula, data):
 @pytest.mark.parametrize(
     "right",
     [
-        "1", "x + z - 1", "0 + g + h", "g * h * x", "g / x", "x %in% g", "(x + z + g)**2 - x:z",
-        "g:h", "0 + g:h", "x:g + x:h", "g:h + g:C(cl)", "(g + h) / z", "{x + z} + Q('k')",
-        "C(g, Treatment('c')) * x", "C(g, Sum) * C(h, Helmert)", "C(g, Diff) + C(h, Poly):z",
-        "C(g, contr.SAS)", "C(h, levels=['w', 'u', 'v'])", "C(h, [[1, 0], [-1, 1], [0, -1]])",
-        "poly(x, 3):g + center(z)", "poly(x, 2, raw=True) * bs(z, df=4)", "standardize(x) + scale(z)",
-        "bs(z, knots=[3, 5], degree=2)", "bs(z, df=5, include_intercept=True)",
-        "cr(z, df=4, constraints='center')", "0 + cc(z, df=4)", "np.log(z) + I(x * z) + exp(x)", ".",
+        "1",
+        "x + z - 1",
+        "0 + g + h",
+        "g * h * x",
+        "g / x",
+        "x %in% g",
+        "(x + z + g)**2 - x:z",
+        "g:h",
+        "0 + g:h",
+        "x:g + x:h",
+        "g:h + g:C(cl)",
+        "(g + h) / z",
+        "{x + z} + Q('k')",
+        "C(g, Treatment('c')) * x",
+        "C(g, Sum) * C(h, Helmert)",
+        "C(g, Diff) + C(h, Poly):z",
+        "C(g, contr.SAS)",
+        "C(h, levels=['w', 'u', 'v'])",
+        "C(h, [[1, 0], [-1, 1], [0, -1]])",
+        "poly(x, 3):g + center(z)",
+        "poly(x, 2, raw=True) * bs(z, df=4)",
+        "standardize(x) + scale(z)",
+        "bs(z, knots=[3, 5], degree=2)",
+        "bs(z, df=5, include_intercept=True)",
+        "cr(z, df=4, constraints='center')",
+        "0 + cc(z, df=4)",
+        "np.log(z) + I(x * z) + exp(x)",
+        ".",
     ],
-)  # fmt: skip
+)
 def test_the_design_is_formulaics(sim, right):
     same_design(f"y ~ {right}", sim)
 
@@ -79,7 +100,7 @@ def test_the_callers_functions_and_constants(sim):
 
     power, knots = 2, [3, 5]
     models = [rk.OLS(f, sim) for f in ["y ~ scale(x) + I(z**power) + log(w) + bs(k, knots=knots)"]]
-    power, knots[0] = 3, 4
+    power, knots[0] = 3, 4  # noqa: F841  (too late to matter)
     result = models[0].fit()
     same_fit(result, rk.OLS("y ~ I(x / 10) + I(z**2) + log(w) + bs(k, knots=[3, 5])", sim).fit())
     assert "power = 2" in str(result.summary())
@@ -100,20 +121,37 @@ def zscore(x):
 @pytest.mark.parametrize(
     ("formula", "message"),
     [
-        ("y x", "one ~"), ("y ~ x ~ z", "one ~"), ("~ x", "one numeric response"),
-        ("y ~ x +", "missing after"), ("y ~ x z", "operator such as"), ("y ~ log(x", "not closed"),
-        ("y ~ (x + z", "Join terms"), ("y ~ x / 100", "inside I"), ("y ~ 0 + 2:g", "inside I"),
-        ("y ~ x - z", "difference"), ("y ~ 0", "nothing is left"), ("y ~ 'x'", "backticks"),
-        ("y ~ x | g | h", r"one \|"), ("y ~ x | g^h", "firm:year"), ("y ~ lgo(x)", "Did you mean 'log'"),
-        ("log(y) ~ y:x", "computed from the response"), ("y ~ offset(x):z", "interaction"),
-        ("y ~ zscore(x)", "depends on the other rows"), ("y ~ x.rank()", "depends on the other rows"),
-        ("y ~ np.sort(x)", "depends on the other rows"), ("y ~ lag(x)", "its own row"),
-        ("y ~ x.fillna(0)", "left out before"), ("y ~ poly(k % 3, 3)", "3 distinct values"),
-        ("y ~ C(g, Treatment('q'))", "do not fit its levels"), ("y ~ C(g, levels=['a'])", "levels="),
-        ("y ~ I(lambda: x)", "function of your own"), ("y ~ I(x.mean())", "one value for each row"),
-        ("poly(y, 2) ~ x", "one column"), ("y ~ log(g)", "Could not compute"),
+        ("y x", "one ~"),
+        ("y ~ x ~ z", "one ~"),
+        ("~ x", "one numeric response"),
+        ("y ~ x +", "missing after"),
+        ("y ~ x z", "operator such as"),
+        ("y ~ log(x", "not closed"),
+        ("y ~ (x + z", "Join terms"),
+        ("y ~ x / 100", "inside I"),
+        ("y ~ 0 + 2:g", "inside I"),
+        ("y ~ x - z", "difference"),
+        ("y ~ 0", "nothing is left"),
+        ("y ~ 'x'", "backticks"),
+        ("y ~ x | g | h", r"one \|"),
+        ("y ~ x | g^h", "firm:year"),
+        ("y ~ lgo(x)", "Did you mean 'log'"),
+        ("log(y) ~ y:x", "computed from the response"),
+        ("y ~ offset(x):z", "interaction"),
+        ("y ~ zscore(x)", "depends on the other rows"),
+        ("y ~ x.rank()", "depends on the other rows"),
+        ("y ~ np.sort(x)", "depends on the other rows"),
+        ("y ~ lag(x)", "its own row"),
+        ("y ~ x.fillna(0)", "left out before"),
+        ("y ~ poly(k % 3, 3)", "3 distinct values"),
+        ("y ~ C(g, Treatment('q'))", "do not fit its levels"),
+        ("y ~ C(g, levels=['a'])", "levels="),
+        ("y ~ I(lambda: x)", "function of your own"),
+        ("y ~ I(x.mean())", "one value for each row"),
+        ("poly(y, 2) ~ x", "one column"),
+        ("y ~ log(g)", "Could not compute"),
     ],
-)  # fmt: skip
+)
 def test_refusals(sim, formula, message):
     with refuses(message) as caught:
         rk.OLS(formula, sim).fit()
@@ -162,10 +200,47 @@ def test_the_dot_skips_columns_with_another_role(sim):
 
 
 PIECES = [
-    *"~~++++-*:/^|.,()[]{}`'\"%\\=<&#@;$!é\0\n", "**", " ", "%in%", "y", "x", "z", "g", "h", "1", "0", "2",
-    "1.5", "1e9", "C(", "I(", "log(", "poly(", "bs(", "ns(", "cr(", "offset(", "center(", "Q(", "np.", "x)",
-    "g)", ", 2)", "df=", "Sum", "None", "if", "not ", "`x`", "'a'", "_rk0_", "()", "[0]", "²", "in",
-]  # fmt: skip
+    *"~~++++-*:/^|.,()[]{}`'\"%\\=<&#@;$!é\0\n",
+    "**",
+    " ",
+    "%in%",
+    "y",
+    "x",
+    "z",
+    "g",
+    "h",
+    "1",
+    "0",
+    "2",
+    "1.5",
+    "1e9",
+    "C(",
+    "I(",
+    "log(",
+    "poly(",
+    "bs(",
+    "ns(",
+    "cr(",
+    "offset(",
+    "center(",
+    "Q(",
+    "np.",
+    "x)",
+    "g)",
+    ", 2)",
+    "df=",
+    "Sum",
+    "None",
+    "if",
+    "not ",
+    "`x`",
+    "'a'",
+    "_rk0_",
+    "()",
+    "[0]",
+    "²",
+    "in",
+]
 
 
 def fuzzed(seed):

@@ -109,7 +109,7 @@ def test_float32_is_computed_in_float64(data):
     formula = "y ~ x:z + x + log(z) + z:g"
     close(
         rk.OLS(formula, small).fit().params,
-        rk.OLS(formula, small.astype({c: float for c in "xzy"})).fit().params,
+        rk.OLS(formula, small.astype(dict.fromkeys("xzy", float))).fit().params,
         1e-12,
     )
 

@@ -10,7 +10,8 @@ import resource
 import numpy as np, pandas as pd, regkit as rk
 
 row = np.arange(200_000)
-data = pd.DataFrame({{"y": np.sin(row), "x": np.cos(row), "id": row, "a": row % 3000, "b": row % 2999}})
+data = pd.DataFrame({{"y": np.sin(row), "x": np.cos(row), "id": row}})
+data["a"], data["b"] = row % 3000, row % 2999
 data["name"] = "n" + data["id"].astype(str)
 wide = pd.DataFrame(np.random.default_rng(0).normal(size=(500, 301))).add_prefix("x")
 names = list(wide.columns[1:])

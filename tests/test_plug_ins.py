@@ -26,10 +26,16 @@ class NonNegative(rk.Estimator):
 @pytest.mark.parametrize(
     ("estimator", "settings"),
     [
-        (rk.OLS, {}), (rk.WLS, {"weights": 2.0}), (rk.WLS, {"weights": "feasible"}), (rk.GLS, {"sigma": rk.AR1()}),
-        (rk.Ridge, {}), (rk.Lasso, {}), (rk.ElasticNet, {"alpha": 0.1}), (NonNegative, {}),
+        (rk.OLS, {}),
+        (rk.WLS, {"weights": 2.0}),
+        (rk.WLS, {"weights": "feasible"}),
+        (rk.GLS, {"sigma": rk.AR1()}),
+        (rk.Ridge, {}),
+        (rk.Lasso, {}),
+        (rk.ElasticNet, {"alpha": 0.1}),
+        (NonNegative, {}),
     ],
-)  # fmt: skip
+)
 def test_conformance(estimator, settings):
     assert rk.check_estimator(estimator, **settings) is None
 

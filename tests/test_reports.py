@@ -140,10 +140,14 @@ def test_plots_draw_the_fit(rows, fit):
     assert all("17" in [text.get_text() for text in ax.texts] for ax in figure.axes)
     figure.canvas.draw()
     for draw in (
-        result.plot_residuals, result.plot_coefficients, lambda ax: result.plot_residuals("g", ax=ax),
-        lambda ax: result.plot_residuals("day", ax=ax), lambda ax: result.plot_added_variable("x", ax=ax),
-        lambda ax: result.plot_effect("g", ax=ax), lambda ax: result.plot_effect("x", by="g", ax=ax),
-    ):  # fmt: skip
+        result.plot_residuals,
+        result.plot_coefficients,
+        lambda ax: result.plot_residuals("g", ax=ax),
+        lambda ax: result.plot_residuals("day", ax=ax),
+        lambda ax: result.plot_added_variable("x", ax=ax),
+        lambda ax: result.plot_effect("g", ax=ax),
+        lambda ax: result.plot_effect("x", by="g", ax=ax),
+    ):
         given = plt.subplots()[1]
         assert draw(ax=given) is given and given.has_data()
         given.figure.canvas.draw()

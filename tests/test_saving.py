@@ -23,10 +23,13 @@ MODELS = {
     ).fit(),
     "methods": lambda d: rk.OLS(
         "y ~ I(x - x.mean()) + g.isin(['a']) + cr(z, df=3, constraints='center') + day"
-        " + C(day.dt.quarter) + pd.cut(k, [-1, 50, 99]) + np.where(w > 1, w, 0)", d
+        " + C(day.dt.quarter) + pd.cut(k, [-1, 50, 99]) + np.where(w > 1, w, 0)",
+        d,
     ).fit(),
     "collinear": lambda d: rk.OLS("y ~ x + I(2 * x) + I(k == k.max())", d).fit(cov_type="HC3"),
-    "cluster": lambda d: rk.WLS("y ~ x + g", d, weights="w").fit(cov_type="cluster", cov_kwds={"groups": d.cl}),
+    "cluster": lambda d: rk.WLS("y ~ x + g", d, weights="w").fit(
+        cov_type="cluster", cov_kwds={"groups": d.cl}
+    ),
     "cr2": lambda d: rk.OLS("y ~ x", d).fit(cov_type="CR2", cov_kwds={"groups": "cl"}),
     "feasible": lambda d: rk.WLS("y ~ 0 + x + z", d, weights="feasible").fit(),
     "ar1": lambda d: rk.GLS("y ~ x", d, sigma=rk.AR1()).fit(cov_type="HAC"),
@@ -35,7 +38,7 @@ MODELS = {
     "wide lasso": lambda d: rk.Lasso("y ~ x + g:C(k % 40)", d.head(100), alpha=0.2).fit(),
     "stepwise": lambda d: rk.stepwise("y ~ x * z + g + k", d),
     "subsets": lambda d: rk.best_subset("y ~ x * z + g + k", d),
-}  # fmt: skip
+}
 
 
 def dated():
@@ -55,6 +58,8 @@ def outputs(result, new):
             found["original"] = result.predict(new, scale="original").tolist()
         if not hasattr(result, "lam") and "|" not in result.formula:
             found["intervals"] = result.get_prediction(new).summary_frame().to_numpy().tolist()
+            found["vif"] = result.vif().to_numpy().tolist()
+        if getattr(result, "rho", None):
             found["anova"] = result.anova().to_numpy().tolist()
         for name in ("path", "cv", "steps", "subsets"):
             if getattr(result, name, None) is not None:
@@ -82,7 +87,8 @@ def test_files_and_pickles_open_in_a_new_process(tmp_path):
         expected[name] = outputs(result, data.head(9))
     script = f"""
 import json, pickle, joblib, pathlib, regkit as rk, test_saving as t
-readers = {{"json": rk.load, "joblib": joblib.load, "pickle": lambda p: pickle.loads(p.read_bytes())}}
+readers = {{"json": rk.load, "joblib": joblib.load}}
+readers["pickle"] = lambda p: pickle.loads(p.read_bytes())
 paths = pathlib.Path({str(tmp_path)!r}).iterdir()
 print(json.dumps([(p.stem, t.outputs(readers[p.suffix[1:]](p), t.dated().head(9))) for p in paths]))
 """
@@ -134,10 +140,19 @@ def test_what_needs_the_rows_says_so(sim, tmp_path):
     result.save(tmp_path / "model.json")
     loaded = rk.load(tmp_path / "model.json")
     for call in (
-        lambda: loaded.resid, loaded.predict, loaded.diagnose, loaded.get_influence, loaded.plot, loaded.augment,
-        loaded.get_robustcov_results, loaded.marginal_effects, loaded.refit, loaded.drop1,
-        lambda: rk.compare(loaded, result), lambda: rk.cross_validate(loaded),
-    ):  # fmt: skip
+        lambda: loaded.resid,
+        loaded.predict,
+        loaded.diagnose,
+        loaded.get_influence,
+        loaded.plot,
+        loaded.augment,
+        loaded.get_robustcov_results,
+        loaded.marginal_effects,
+        loaded.refit,
+        loaded.drop1,
+        lambda: rk.compare(loaded, result),
+        lambda: rk.cross_validate(loaded),
+    ):
         with refuses("needs the rows"):
             call()
 
@@ -167,11 +182,20 @@ def rewritten(path, change):
 @pytest.mark.parametrize(
     "code",
     [
-        "open({path!r}, 'w')", "__import__('os').mkdir({path!r})", "x.to_csv({path!r})", "np.save({path!r}, x)",
-        "x.agg('to_csv', 0, {path!r})", "pd.eval('x')", "log.__globals__", "[open({path!r}, 'w') for _ in x]",
-        "C(x, open({path!r}, 'w'))", "x.map(lambda v: v)", "eval('x')", 'f"{{x.to_csv({path!r})}}"',
+        "open({path!r}, 'w')",
+        "__import__('os').mkdir({path!r})",
+        "x.to_csv({path!r})",
+        "np.save({path!r}, x)",
+        "x.agg('to_csv', 0, {path!r})",
+        "pd.eval('x')",
+        "log.__globals__",
+        "[open({path!r}, 'w') for _ in x]",
+        "C(x, open({path!r}, 'w'))",
+        "x.map(lambda v: v)",
+        "eval('x')",
+        'f"{{x.to_csv({path!r})}}"',
     ],
-)  # fmt: skip
+)
 def test_a_file_cannot_run_code(sim, tmp_path, code):
     path, marker = tmp_path / "model.json", tmp_path / "ran.npy"
     rk.OLS("y ~ log(z)", sim).fit().save(path)
@@ -192,10 +216,13 @@ def test_damaged_and_newer_files(sim, tmp_path):
     rk.OLS("y ~ x", sim).fit().save(path)
     text = path.read_text()
     for content, message in [
-        (text[:300], "damaged"), ("", "damaged"), ("[" * 100_000, "damaged"), ("[1]", "not a regkit model"),
+        (text[:300], "damaged"),
+        ("", "damaged"),
+        ("[" * 100_000, "damaged"),
+        ("[1]", "not a regkit model"),
         (text.replace('"nobs":200', '"nobs":201'), "checksum"),
         (text.replace('"version":1', '"version":2'), "Upgrade regkit"),
-    ]:  # fmt: skip
+    ]:
         path.write_text(content)
         with refuses(message):
             rk.load(path)

@@ -8,9 +8,34 @@ from support import close
 
 import regkit
 
-NUMBERS = """nobs df_model df_resid rsquared rsquared_adj fvalue f_pvalue llf aic bic ssr ess
-centered_tss uncentered_tss scale mse_resid mse_model mse_total condition_number params bse tvalues
-pvalues fittedvalues resid resid_pearson""".split()
+NUMBERS = [
+    "nobs",
+    "df_model",
+    "df_resid",
+    "rsquared",
+    "rsquared_adj",
+    "fvalue",
+    "f_pvalue",
+    "llf",
+    "aic",
+    "bic",
+    "ssr",
+    "ess",
+    "centered_tss",
+    "uncentered_tss",
+    "scale",
+    "mse_resid",
+    "mse_model",
+    "mse_total",
+    "condition_number",
+    "params",
+    "bse",
+    "tvalues",
+    "pvalues",
+    "fittedvalues",
+    "resid",
+    "resid_pearson",
+]
 
 
 def fitting(smf, data):

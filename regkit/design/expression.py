@@ -320,7 +320,7 @@ class _Compiler:
         arguments = self.arguments(node.args, node.keywords)
 
         def run(context: Context) -> Any:
-            own = find(context) if find else context.scope.get(name)
+            own: Any = find(context) if find else context.scope.get(name)
             positional, named = arguments(context)
             if own is None and name in LEARNING:
                 learning = LEARNING[name]

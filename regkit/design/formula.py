@@ -148,7 +148,7 @@ def _terms(terms: Iterable[Term]) -> Terms:
 
 
 class _Parser:
-    """formulaic reads the syntax, with plain stand-ins for variables; the terms are counted here."""
+    """formulaic reads the syntax, with stand-ins for variables; terms are expanded here."""
 
     def __init__(self, text: str, names: Sequence[str]) -> None:
         self.text, self.names, self.known, self.masks = text, names, frozenset(names), Masks()
@@ -371,7 +371,8 @@ class _Parser:
                 )
             self.dot = _terms((self.add(lookup(name)),) for name in free)
         found = self.terms(right)
-        terms, offset_terms = [], []
+        terms: list[Term] = []
+        offset_terms: list[Term] = []
         for term in sorted(filter(None, found.values()), key=len):
             self.check_term(term, response)
             (offset_terms if self.expressions[term[0]].role == OFFSET else terms).append(term)

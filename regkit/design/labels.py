@@ -106,7 +106,8 @@ def series_order(rows: Rows, time: str | None, group: str | None) -> tuple[Array
         first, second = order[repeated.argmax() :][:2]
         raise RegkitError(
             f"Rows {rows.label(first)} and {rows.label(second)} have the same time {time!r}. Each "
-            "time may occur once in a series; for a panel, use AR1(group=...) or cluster the errors."
+            "time may occur once in a series; for a panel, use AR1(group=...) or cluster the "
+            "errors."
         )
     return order, np.append(0, gaps * continues)
 

@@ -1,6 +1,7 @@
 """The design: the frozen plan that turns any rows into the model's columns."""
 
 import copy
+import itertools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache, reduce
@@ -23,7 +24,7 @@ from regkit.design.formula import Formula
 from regkit.design.layout import Layout, Piece, pieces_of, term_widths
 from regkit.design.levels import check_levels, lookalikes
 from regkit.design.variables import Variable, c_options
-from regkit.errors import RegkitError, listing
+from regkit.errors import RegkitError, listing, shown
 from regkit.linalg.moments import Coding
 from regkit.runtime import cached_property
 
@@ -86,7 +87,7 @@ class Design:
     @cached_property
     def term_columns(self) -> list[Array]:
         edges = np.searchsorted(self.owners, np.arange(len(self.formula.terms) + 1))
-        return [np.arange(a, b) for a, b in zip(edges, edges[1:])]
+        return [np.arange(a, b) for a, b in itertools.pairwise(edges)]
 
     @property
     def spans_constant(self) -> bool:
@@ -201,7 +202,8 @@ class Design:
         largest = max(widths, key=widths.__getitem__)
         raise RegkitError(
             f"The formula makes {total:,} columns, {widths[largest]:,} of them for "
-            f"{self.formula.labels[largest]}; the limit is {limits.COLUMNS:,}. Absorb a factor with "
+            f"{self.formula.labels[largest]}; the limit is {limits.COLUMNS:,}. Absorb a "
+            "factor with "
             "many levels, as in 'y ~ x | firm:year', or use fewer terms. Ridge, Lasso and forward "
             f"stepwise take more columns on up to {limits.COLUMNS:,} rows."
         )
@@ -244,7 +246,7 @@ class Design:
             for kind, unit in ((DATE, "days since 1970-01-01"), (DURATION, "days"))
             if (names := [name for name in counted if self.kinds[name] == kind])
         ]
-        if constants := [f"{k} = {v}" for k, v in self.scope.items() if np.isscalar(v)]:
+        if constants := [f"{k} = {shown(v)}" for k, v in self.scope.items() if np.isscalar(v)]:
             notes.append(f"From the calling code, not the data: {listing(constants, quote=False)}.")
         return notes
 

@@ -88,7 +88,7 @@ def poly(facts: Facts, x: Any, degree: int = 1, raw: bool = False) -> Basis:
     count, mean, squares = facts.spread(values)
     z = (values - mean) / (np.sqrt(squares / count) or 1.0)
     before, column, middle, norm = np.zeros(len(z)), np.full(len(z), count**-0.5), 0.0, 0.0
-    columns = []
+    columns: list[Array] = []
     for _ in range(degree):  # the three-term recurrence of orthonormal polynomials
         new = (z - middle) * column - norm * before
         square, moment = facts.totals(lambda new=new: (new @ new, (z * new) @ new))  # type: ignore[misc]
@@ -143,7 +143,7 @@ def bs(
     values, inner = as_floats(x), None if df is None else df - degree - include_intercept
     spline = _spline(facts, values, inner, knots, (lower_bound, upper_bound), degree)
     low, high = spline.t[[0, -1]]
-    if outside := np.count_nonzero((values < low) | (values > high)):
+    if outside := int(np.count_nonzero((values < low) | (values > high))):
         problem = (
             f"The spline covers {low:g} to {high:g}, which leaves {counted(outside, 'row')} out"
         )
@@ -231,8 +231,12 @@ ROW_WISE: dict[str, Callable[..., Any]] = {
 
 OTHER: dict[str, Any] = {
     **{name: TRANSFORMS[name] for name in ("Treatment", "Sum", "Helmert", "Diff", "Poly", "contr")},
-    **{f.__name__: f for f in (len, int, float, str, bool)},  # type: ignore[attr-defined]
-    **{"np": np, "numpy": np, "pd": pd, "pandas": pd, "pi": np.pi},
+    **{f.__name__: f for f in (len, int, float, str, bool)},
+    "np": np,
+    "numpy": np,
+    "pd": pd,
+    "pandas": pd,
+    "pi": np.pi,
     "mean": np.mean,
     "median": np.median,
     "min": _extreme(np.min, np.minimum),

@@ -270,7 +270,8 @@ class Evaluator:
         if lookup.min() < 0 and (unknown := taken(codes, positions) < 0).any():
             row = int(unknown.argmax())
             raise RegkitError(
-                f"{expression.label} has the level {shown(seen[taken(coded.codes, positions)[row]])} "
+                f"{expression.label} has the level "
+                f"{shown(seen[taken(coded.codes, positions)[row]])} "
                 f"in row {self._label(row)}, which {problem}. The levels are {listing(levels, 8)}. "
                 "Recode such rows, or set them to NaN."
             )

@@ -7,7 +7,7 @@ from regkit.arrays import Array
 from regkit.errors import RegkitError, listing, warn
 from regkit.fit import Fit
 from regkit.linalg.factor import Triangle, squared_norms
-from regkit.linalg.subspace import remove
+from regkit.linalg.subspace import remove, upper_factor
 
 
 def _centred(fit: Fit, triangle: Triangle) -> tuple[Array, Array]:
@@ -35,7 +35,7 @@ def column_inflation(fit: Fit) -> Array:
 
 
 def _log_volume(columns: Array) -> float:
-    return float(np.log(np.abs(np.linalg.qr(columns, mode="r").diagonal())).sum())
+    return float(np.log(np.abs(upper_factor(columns).diagonal())).sum())
 
 
 def term_inflation(fit: Fit) -> pd.DataFrame:

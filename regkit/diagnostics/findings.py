@@ -190,7 +190,8 @@ class _Examination:
         test = self.found["jarque_bera"]
         if test.pvalue < LEVEL and (abs(test.size) > 0.5 or abs(self.kurtosis) > 1):
             text = (
-                f"The residuals have skewness {test.size:.2f} and excess kurtosis {self.kurtosis:.2f}. "
+                f"The residuals have skewness {test.size:.2f} and excess kurtosis "
+                f"{self.kurtosis:.2f}. "
                 "Intervals for new observations suffer; with many rows, tests hardly do."
             )
             yield Finding("non_normality", text, self._log_remedy() or ["result.plot()"])
@@ -228,7 +229,8 @@ class _Examination:
         own = self.inflation[[all(uses[name] == 1 for name in names) for names in columns]]
         if len(high := own[own > 10].sort_values(ascending=False)):
             text = (
-                f"{listing(high.index, quote=False)}: standard errors up to {high.iloc[0] ** 0.5:.1f} "
+                f"{listing(high.index, quote=False)}: standard errors up to "
+                f"{high.iloc[0] ** 0.5:.1f} "
                 "times what unrelated regressors would give. Predictions are not harmed."
             )
             others = [

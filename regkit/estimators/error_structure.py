@@ -83,10 +83,8 @@ def _estimate_rho(rows: Rows, previous: Array, gaps: Array) -> float:
 
     start = least_squares(rows, "OLS")
     if not start.ssr or not gaps.any():
-        raise RegkitError(
-            "rho cannot be estimated: " + ("no series has two rows" if start.ssr else "the fit is perfect")
-            + ". Give rho, as in AR1(0.5)."
-        )  # fmt: skip
+        reason = "no series has two rows" if start.ssr else "the fit is perfect"
+        raise RegkitError(f"rho cannot be estimated: {reason}. Give rho, as in AR1(0.5).")
     orthonormal = np.column_stack([start.to_basis, start.to_residual / start.ssr**0.5])
     width = orthonormal.shape[1]
     pairs = np.empty((2 * width, rows.count))  # each row's change, and the row before

@@ -131,7 +131,7 @@ class Folds:
                 f"{self.count} shuffled folds, seed {seed}" if rule.cv else "leave-one-out"
             )
         self.sample = copy.copy(sample)
-        self.sample.table = sample.table.derive(_FOLD, make, [name] if name else [])  # type: ignore[assignment]
+        self.sample.table = sample.table.derive(_FOLD, make, [name] if name else [])
         self.held_out = range(self.ordered, self.count + self.ordered)
 
     def _check(self, available: int, what: str) -> None:

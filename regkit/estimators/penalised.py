@@ -115,7 +115,7 @@ class Problem:
     def spectrum(self, least_ridge: float) -> tuple[Array, Array, Array]:
         """Squared singular values, right singular vectors in rows, and ``x.T @ y`` along those."""
         x = self.x
-        if 50 < min(x.shape):  # an eigendecomposition is quicker, if no small value matters
+        if min(x.shape) > 50:  # an eigendecomposition is quicker, if no small value matters
             squares, vectors = np.linalg.eigh(x.T @ x if len(x) >= x.shape[1] else x @ x.T)
             live = squares > 1e-13 * squares[-1]
             if max(least_ridge, squares[0]) > 1e-6 * squares[-1] or self._has_gap(squares, live):
@@ -215,7 +215,7 @@ def fit_penalised(sample: Sample, settings: Settings) -> Fit:
     if exact_loo:
         errors = _left_one_out(sample, problem, alphas, path)
     elif folds is not None and split is not None:
-        threads = settings.l1_ratio == 1 and 50 < len(exempt) and factor.matrix.size < 5e6
+        threads = settings.l1_ratio == 1 and len(exempt) > 50 and factor.matrix.size < 5e6
         errors, settled = _cross_validated(
             folds, split, lambda part: Problem(part, settings, exempt).path(alphas), threads
         )

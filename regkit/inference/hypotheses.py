@@ -71,7 +71,7 @@ def _linear(node: ast.expr, width: int) -> Array:
     """An expression as weights on the coefficients, followed by a constant."""
     result = np.zeros(width + 1)
     if isinstance(node, ast.Constant):
-        result[-1] = node.value
+        result[-1] = ast.literal_eval(node)
         return result
     if isinstance(node, ast.Name):
         result[int(node.id[1:])] = 1.0
@@ -92,7 +92,7 @@ def _linear(node: ast.expr, width: int) -> Array:
 def _equations(text: str, names: Sequence[str]) -> list[Array]:
     try:
         tree = ast.parse(_as_python(text, names), mode="eval").body
-        rows = []
+        rows: list[Array] = []
         for node in tree.elts if isinstance(tree, ast.Tuple) else [tree]:
             parts = (
                 [node.left, *node.comparators]
@@ -112,7 +112,7 @@ def _equations(text: str, names: Sequence[str]) -> list[Array]:
 def _label(row: Array, value: float, names: Sequence[str]) -> str:
     terms = [
         f"{'-' if row[j] < 0 else '+'} {'' if abs(row[j]) == 1 else f'{abs(row[j]):g}*'}{names[j]}"
-        for j in np.flatnonzero(row)
+        for j in np.flatnonzero(row).tolist()
     ]
     return f"{' '.join(terms).removeprefix('+ ')} = {value + 0.0:g}"
 
@@ -128,7 +128,7 @@ def read_hypothesis(fit: Fit, given: Any) -> Hypothesis:
         matrix, values = rows[:, :-1], -rows[:, -1]
     else:
         is_pair = isinstance(given, tuple) and len(given) == 2 and np.ndim(given[0]) > 0
-        matrix, values = given if is_pair else (given, 0.0)
+        matrix, values = given if is_pair else (given, np.zeros(1))
         if isinstance(matrix, pd.DataFrame | pd.Series):
             matrix = _by_name(matrix, names)
         try:

@@ -151,7 +151,7 @@ def _derivatives(rows: Rows, name: str, users: Sequence[int]) -> dict[int, Value
         found[i] = []
         for high, middle, low in zip(
             *([rows.used(v) for v in part[i]] for part in (up, rows.values, down))
-        ):  # type: ignore[index]
+        ):
             rise, fall = high - middle, middle - low
             # At a jump, the slope is that of the side that the row belongs to.
             jump = np.abs(rise - fall) > 1e-3 * middle.std()

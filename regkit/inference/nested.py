@@ -146,7 +146,7 @@ def _step(small: Fit, large: Fit, largest: Fit) -> Joint:
 
 
 def nested_tests(fits: Sequence[Fit]) -> tuple[pd.DataFrame, list[Joint], list[Fit]]:
-    """A row for each model from smallest to largest, each step's test, and the fits in that order."""
+    """A row for each model from the smallest up, each step's test, and the fits so ordered."""
     for fit in fits:
         fit.least_squares("F-test")
     fits = sorted(fits, key=lambda fit: fit.df)

@@ -2,7 +2,8 @@
 
 import operator
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,7 +20,8 @@ from regkit.inference.prediction import linear_predictor, new_rows, without_rows
 from regkit.runtime import tracked
 
 
-class Errors(NamedTuple):
+@dataclass(frozen=True)
+class Errors:
     """Weighted sums over some rows, which merge without losing precision."""
 
     count: int = 0
@@ -29,7 +31,7 @@ class Errors(NamedTuple):
     mean: float = 0.0  # of the response
     total: float = 0.0  # its sum of squares about that mean
 
-    def __add__(self, other: Any) -> "Errors":
+    def __add__(self, other: "Errors") -> "Errors":
         weight, gap = self.weight + other.weight, other.mean - self.mean
         share = other.weight / weight if weight else 0.0
         return Errors(

@@ -143,7 +143,7 @@ def overall_test(fit: Fit) -> Joint:
     count = triangle.rank - has_constant
     if covariance.inner is None:
         explained = triangle.effects[int(triangle.columns.intercept) :]
-        squares = explained @ explained
+        squares = float(explained @ explained)
         if has_constant and not triangle.columns.intercept:
             squares = max(fit.centered_tss - fit.ssr, 0.0)
         statistic = squares / count / fit.scale if count and fit.scale > 0 else math.nan

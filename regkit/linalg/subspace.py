@@ -10,6 +10,10 @@ from regkit.linalg.factor import Triangle, squared_norms
 NEGLIGIBLE = 1e-11
 
 
+def upper_factor(columns: Array) -> Array:
+    return np.asarray(np.linalg.qr(columns, mode="r"))
+
+
 def span(columns: Array, floor: Array | None = None) -> Array:
     """An orthonormal basis, leaving out directions no longer than the columns' `floor`."""
     if floor is None:

@@ -153,7 +153,8 @@ class Estimator:
         if slopes.shape != (count,) or not np.isfinite(slopes).all():
             raise RegkitError(
                 f"{name}.solve must return {count} finite slopes, one for each column of factor.x; "
-                f"got shape {slopes.shape}, with {np.count_nonzero(~np.isfinite(slopes))} not finite."
+                f"got shape {slopes.shape}, with {np.count_nonzero(~np.isfinite(slopes))} not "
+                "finite."
             )
         return from_slopes(sample, name, factor, slopes, self.effective_df(factor, slopes))
 
@@ -171,7 +172,7 @@ class Estimator:
             reader = replace(reader, formula=formula, scope=scope)
         if drop:
             rows, name = fit.source.in_memory("Naming rows"), f"(kept {len(reader.filters)})"
-            table = table.with_column(name, ~rows.labelled(drop))  # type: ignore[union-attr]
+            table = table.with_column(name, ~rows.labelled(drop))
             reader = reader.filtered(name, "dropped by name")
         for label in dict.fromkeys(dummy):
             rows, name, formula = (
@@ -181,7 +182,7 @@ class Estimator:
             )
             if name in table.names:
                 raise RegkitError(f"The data already has a column {name!r}. Rename it.")
-            table = table.with_named(name, rows.labelled([label]).astype(float))  # type: ignore[union-attr]
+            table = table.with_named(name, rows.labelled([label]).astype(float))
             formula = formula.with_terms(
                 [*formula.terms, (len(formula.expressions),)], [lookup(name)]
             )

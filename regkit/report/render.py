@@ -13,8 +13,7 @@ from wcwidth import wcswidth
 WIDTH = 100
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
-_NUMBER = re.compile(r"[(\[<]?-?\d[\d,]*(\.\d*)?(e[-+]\d+)?[)\]]?\**")
-_WHOLE_PART = re.compile(r"[(\[<]?-?[\d,]*")
+_NUMBER = re.compile(r"([(\[<]?-?\d[\d,]*)(\.\d*)?(e[-+]\d+)?[)\]]?\**")
 _MARKDOWN = re.compile(r"[\\`*_\[\]<>|&~$#]|^[-+=]|(?<=\d)[.)](?= )|:(?=//)|(?<=www)\.|@")
 _LATEX = str.maketrans(
     {
@@ -27,6 +26,7 @@ _LATEX = str.maketrans(
 )  # fmt: skip
 # Colours are inherited, so that the tables suit light and dark themes alike.
 _CELL = "padding:0.15em 0.7em;border:0;white-space:nowrap;font-variant-numeric:tabular-nums"
+_SIDES = {"l": "left", "r": "right", ".": "right", "c": "center"}
 _RULE = "1px solid currentColor"
 
 
@@ -70,13 +70,14 @@ def _latex_number(text: str) -> str:
 
 
 def _on_points(cells: Sequence[str]) -> list[str]:
-    """Pad on the right so that, right-aligned, the numbers' decimal points line up."""
-    tails = [
-        len(cell) - _WHOLE_PART.match(cell).end() if _NUMBER.fullmatch(cell) else -1
-        for cell in cells
-    ]  # type: ignore[union-attr]
-    longest = max(tails, default=0)
-    return [cell + " " * (longest - tail if tail >= 0 else 0) for cell, tail in zip(cells, tails)]
+    """Pad numbers to one width, with their decimal points in line."""
+    found = [_NUMBER.fullmatch(cell) for cell in cells]
+    head = max((match.end(1) for match in found if match), default=0)
+    tail = max((match.end() - match.end(1) for match in found if match), default=0)
+    return [
+        (" " * (head - match.end(1)) + cell).ljust(head + tail) if match else cell
+        for cell, match in zip(cells, found)
+    ]
 
 
 class Renderable:
@@ -110,7 +111,8 @@ class Renderable:
 
 @dataclass(frozen=True, repr=False)
 class Table(Renderable):
-    """Cells of text. `align` has a letter per column: left, right, or on the decimal point."""
+    """Cells of text. `align` has a letter per column: "l" for left and "r" for right;
+    "." and "c" line up decimal points where the format can, to the right or in the centre."""
 
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
@@ -130,7 +132,11 @@ class Table(Renderable):
         columns = [list(map(_visible, column)) for column in zip(*self.data)]
         first = int(bool(self.header))
         for column, letter in zip(columns, self.align):
-            column[first:] = _on_points(column[first:]) if letter == "." else column[first:]
+            if letter in ".c":
+                body = slice(
+                    first, None if letter == "." or self.rule is None else first + self.rule
+                )
+                column[body] = _on_points(column[body])
         widths = [max(map(_width, column)) for column in columns]
         rows: list[Sequence[str]] = list(zip(*columns))
         rules = [1] * first + ([] if self.rule is None else [self.rule + first])
@@ -153,13 +159,13 @@ class Table(Renderable):
         return lines
 
     def _options(self) -> dict[str, Any]:
-        sides = ["left" if letter == "l" else "right" for letter in self.align]
+        sides = [_SIDES[letter] for letter in self.align]
         return {"disable_numparse": True, "colalign": sides if self.rows else None}
 
     def html(self) -> str:
         def line(row: Sequence[str], tag: str, style: str) -> str:
             cells = (
-                f'<{tag} style="{_CELL};text-align:{"left" if letter == "l" else "right"}">{_html(cell)}</{tag}>'
+                f'<{tag} style="{_CELL};text-align:{_SIDES[letter]}">{_html(cell)}</{tag}>'
                 for cell, letter in zip(row, self.align)
             )
             return f'<tr style="background:none;{style}">{"".join(cells)}</tr>'
@@ -173,7 +179,8 @@ class Table(Renderable):
             line(row, "td", f"border-top:{_RULE}" * (i == self.rule))
             for i, row in enumerate(self.rows)
         ]
-        style = f"border-collapse:collapse;border-top:{_RULE};border-bottom:{_RULE};margin:0.6em 0;color:inherit"
+        style = f"border-collapse:collapse;border-top:{_RULE};border-bottom:{_RULE}"
+        style += ";margin:0.6em 0;color:inherit"
         return f'<table style="{style}">{head}<tbody>\n' + "\n".join(body) + "\n</tbody></table>"
 
     def latex(self) -> str:
@@ -244,7 +251,7 @@ class Document(Renderable):
             lines += (
                 [f"    {_visible(note)}"]
                 if code
-                else _wrapped(_visible(note), min(max(width, 70), WIDTH))
+                else _wrapped(_visible(note), min(max(width, 80), WIDTH))
             )
         return "\n".join(lines)
 

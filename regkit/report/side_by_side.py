@@ -144,4 +144,4 @@ def side_by_side(
     ):
         if which := [name for name, fit in zip(names, fits) if applies(fit)]:
             notes.append(f"{', '.join(which)}: {note}.")
-    return Document(title, (), [Table(["", *names], rows, "l" + "." * len(fits), rule)], notes)
+    return Document(title, (), [Table(["", *names], rows, "l" + "c" * len(fits), rule)], notes)

@@ -54,7 +54,8 @@ def _details(fit: Fit) -> list[str]:
         scale = "standardised columns" if penalty.standardize else "columns in the data's units"
         lines.append(f"Minimises: {penalty.objective}; {scale}")
         lines.append(
-            f"Penalty: lam = {number(penalty.lam)}, alpha = {number(penalty.alpha)} ({penalty.choice})"
+            f"Penalty: lam = {number(penalty.lam)}, alpha = {number(penalty.alpha)} "
+            f"({penalty.choice})"
         )
     return [*lines, covariance_line(fit)] if fit.covariance else lines
 
@@ -155,7 +156,8 @@ def _estimates(fit: Fit, inflation: Array) -> tuple[Table, list[str]]:
             f"slopes ({listing(zeros, 8, quote=False)})."
         )
     notes.append(
-        "No standard errors, t or p-values: a penalty biases the coefficients, so the usual ones would mislead."
+        "No standard errors, t or p-values: a penalty biases the coefficients, so the usual "
+        "ones would mislead."
         if fit.penalty
         else "No standard errors, t or p-values: this estimator does not provide them."
     )
@@ -178,7 +180,8 @@ def summary(fit: Fit, alpha: float) -> Document:
         )
     if fit.effects and not fit.effects.exact_rank:
         own.append(
-            "The absorbed effects' degrees of freedom are an upper bound, so tests err on the safe side."
+            "The absorbed effects' degrees of freedom are an upper bound, so tests err on "
+            "the safe side."
         )
     notes += [*all_warnings(fit), *fit.design.notes, *own]
     counted = "effective df" if fit.covariance is None else "coefficients"

@@ -14,6 +14,7 @@ from collections.abc import Callable
 import numpy as np
 
 from regkit.arrays import Array
+from regkit.linalg.subspace import upper_factor
 from regkit.runtime import Kernel
 
 # The columns of the table of counts, which has a row for each depth.
@@ -212,14 +213,14 @@ def best_of_each_size(
     most: int,
     advance: Callable[[int], object],
 ) -> list[Array | None]:
-    """For each size up to `most`, the terms that minimise ``ssr * scoring[0, df] + scoring[1, df]``.
+    """For each size to `most`, the terms that minimise ``ssr * scoring[0, df] + scoring[1, df]``.
 
     `matrix` has the terms' columns in order, then the response. ``needs[a, b]`` says that term
     `a` cannot be in without `b`, which comes before it.
     """
     free, width = len(widths), matrix.shape[1]
     work = np.zeros((width, width + 1))
-    triangle = np.linalg.qr(matrix, mode="r")
+    triangle = upper_factor(matrix)
     work[:, : len(triangle)] = triangle.T
     heights, counts = np.arange(1, width + 1), np.zeros((free + 1, 5), np.int64)
     roots, ranks = np.zeros((free + 1, *work.shape)), np.zeros((free + 1, width + 1), np.int64)

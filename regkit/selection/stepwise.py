@@ -42,7 +42,8 @@ def stepwise(
     if model.df >= space.nobs:
         raise RegkitError(
             f"The starting model has as many coefficients as the {space.nobs:,} rows, so its "
-            f"{NAMES[criterion]} is not defined. Use direction='forward' and keep fewer terms, or Lasso."
+            f"{NAMES[criterion]} is not defined. Use direction='forward' and keep fewer "
+            "terms, or Lasso."
         )
     trace = [("start", "", 0, model.df, model.ssr)]
     with progress("Searching", None, "step") as advance:
@@ -67,7 +68,8 @@ def stepwise(
     fit = space.result(model.terms, Search("steps", criterion, description, steps))
     if forward and fit.df_resid <= 2 and fit.ssr and len(model.terms) < len(space.columns):
         warning = (
-            f"The search ran until the rows were used up: with more terms than rows, {NAMES[criterion]} "
+            "The search ran until the rows were used up: with more terms than rows, "
+            f"{NAMES[criterion]} "
             "keeps falling on noise. Set max_terms, or use Lasso."
         )
         return replace(fit, warnings=(*fit.warnings, warning))

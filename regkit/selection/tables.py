@@ -47,7 +47,8 @@ def _with_tests(
         statistics, pvalues = np.array([(t.statistic, t.pvalue) for t in tests]).reshape(-1, 2).T
     if len(undefined := table.index[1:][np.isnan(statistics)]):
         warn(
-            f"The F-test of {listing(undefined, quote=False)} is NaN: the term is collinear with the "
+            f"The F-test of {listing(undefined, quote=False)} is NaN: the term is collinear "
+            "with the "
             "others, or the residuals cannot support the test."
         )
     table = table.assign(F=np.append(np.nan, statistics), **{"PR(>F)": np.append(np.nan, pvalues)})

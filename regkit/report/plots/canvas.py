@@ -48,7 +48,7 @@ def label(ax: Any, x: Any, y: Any, title: str = "") -> Any:
 
 def legend(ax: Any, handles: list[Any], names: list[Any], **options: Any) -> None:
     # Given directly, a name that starts with an underscore would be left out.
-    found = ax.legend(handles, ["-"] * len(names), frameon=False, fontsize="small", **options)
+    found = ax.legend(handles, ["-"] * len(names), edgecolor="none", fontsize="small", **options)
     for entry, name in zip(found.get_texts(), names):
         entry.set_text(text(name, 40))
 
@@ -110,13 +110,23 @@ def name_points(ax: Any, x: Array, y: Array, names: Any) -> None:
     ax.scatter(x, y, s=22, facecolors="none", edgecolors="black", linewidths=0.6)
     for across, up, name in zip(x, y, names):
         u, v = (across - left) / (right - left), (up - bottom) / (top - bottom)
-        step = -0.05 if v > 0.5 else 0.05
+        down, lines = v > 0.5, 0
         while any(abs(u - a) < 0.2 and abs(v - b) < 0.049 for a, b in placed):
-            v += step
+            v, lines = (v - 0.05, lines - 1) if down else (v + 0.05, lines + 1)
         placed.append((u, v))
-        side = -1 if u > 0.7 else 1
         ax.annotate(
-            text(str(name).removesuffix(" 00:00:00"), 20), (across, up), (u + 0.015 * side, v),
-            textcoords="axes fraction", fontsize="x-small", va="center",
-            ha="right" if side < 0 else "left",
-        )  # fmt: skip
+            text(str(name).removesuffix(" 00:00:00"), 20),
+            (across, up),
+            (-5 if u > 0.7 else 5, 9 * lines),
+            textcoords="offset points",
+            fontsize="x-small",
+            va="center",
+            ha="right" if u > 0.7 else "left",
+        )
+
+
+def date_axis(ax: Any) -> None:
+    from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+
+    ax.xaxis.set_major_locator(locator := AutoDateLocator(maxticks=8))
+    ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))

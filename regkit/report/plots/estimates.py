@@ -150,6 +150,8 @@ def effect(
             for m in (margin, -margin)
         ]
         canvas.legend(ax, [band, edges[0]], ["the mean", "a new observation"])
+    if numeric and rows.table.column(name).kind == DATE:
+        canvas.date_axis(ax)
     response = fit.design.response + ", from its average" * bool(fit.effects)
     intervals = f", with {percent(1 - alpha)} intervals" * bool(fit.covariance)
     return canvas.label(ax, name, response, f"Fitted effect of {name}{intervals}")
@@ -231,9 +233,8 @@ def search(fit: Fit, ax: Any) -> Any:
     chosen = len(trace) - 1 if stepwise else int(trace["chosen"].argmax())
     x, y = (values, trace.index) if labelled else (trace.index, values)
     ax.plot(x, y, markersize=4, **_style(0))
-    canvas.legend(
-        ax, ax.plot(x[chosen], y[chosen], linestyle="", markersize=8, **_style(1)), ["chosen"]
-    )
+    mark = ax.plot(x[chosen], y[chosen], linestyle="", markersize=8, **_style(1))
+    canvas.legend(ax, mark, ["chosen"], loc="lower right" if labelled else "best")
     if labelled:
         signs = trace["action"].map({"start": "start", "add": "+ ", "drop": "− "})
         ax.set_yticks(trace.index, [canvas.text(step, 40) for step in signs + trace["term"]])

@@ -129,9 +129,14 @@ def _boxes(ax: Any, codes: Array, levels: list[Any], errors: Array) -> None:
     boxes = [dict(zip(names, np.quantile(group, [0, 0.25, 0.5, 0.75, 1]))) for group in groups]
     line = {"color": COLOURS[0]}
     ax.bxp(
-        boxes, range(len(levels)), showfliers=False, boxprops=line, whiskerprops=line, capprops=line,
+        boxes,
+        range(len(levels)),
+        showfliers=False,
+        boxprops=line,
+        whiskerprops=line,
+        capprops=line,
         medianprops={"color": COLOURS[1], "linewidth": 1.6},
-    )  # fmt: skip
+    )
     ax.set_xticks(
         range(len(levels)),
         [canvas.text(level, 20) for level in levels],
@@ -160,7 +165,7 @@ def against(fit: Fit, name: str | None, ax: Any) -> Any:
             canvas.name_points(ax, x[extreme], errors[extreme], rows.index[extreme])
     else:
         if column.kind == DATE:
-            ax.xaxis_date()
+            canvas.date_axis(ax)
         _scatter(ax, fit, rows.used(column.numbers).astype(float), errors, extreme)
     _zero_line(ax)
     return canvas.label(
