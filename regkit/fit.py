@@ -109,6 +109,7 @@ class Fit:
     correlated: bool = False
     details: tuple[tuple[str, str], ...] = ()  # lines for the head of the summary
     warnings: tuple[str, ...] = ()
+    error_df: int = 0  # parameters estimated for the errors, besides their variance
     rho: float | None = None
     log_variance: Array | None = None  # the coefficients of feasible WLS, with an intercept
     penalty: Penalty | None = None

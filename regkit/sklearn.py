@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from regkit.arrays import Array
+from regkit.design.columns import Column
 from regkit.design.formula import response_of
 from regkit.design.table import Table, as_table
 from regkit.errors import RegkitError
@@ -23,6 +24,10 @@ def _table(X: Any) -> Table:
     if isinstance(X, np.ndarray | list):
         X = pd.DataFrame(X).add_prefix("x")
     return as_table(X)
+
+
+def _same_values(a: Column, b: Column) -> bool:
+    return not (a.is_text or b.is_text) and np.array_equal(a.numbers, b.numbers, equal_nan=True)
 
 
 class FormulaRegressor(RegressorMixin, BaseEstimator):
@@ -71,14 +76,22 @@ class FormulaRegressor(RegressorMixin, BaseEstimator):
         if y is not None:
             response, y = response_of(self.formula), np.asarray(y)
             table, attached = table.attach(y[:, 0] if y.shape[1:] == (1,) else y, "y")
+            if response in names and not _same_values(
+                table.column(response), table.column(attached)
+            ):
+                raise RegkitError(
+                    f"X has a column {response!r} that is not the target. Give the response "
+                    "another name in the formula, as in 'target ~ .'."
+                )
             table = table.with_named(response, table.column(attached).series)
         given: dict[str, Any] = {"alpha": self.alpha, "l1_ratio": self.l1_ratio}
         given["weights"] = None if sample_weight is None else np.asarray(sample_weight)
-        settings = {
-            "context": {},
-            **(self.options or {}),
-            **{k: v for k, v in given.items() if v is not None},
-        }
+        given = {name: value for name, value in given.items() if value is not None}
+        if twice := given.keys() & (self.options or {}).keys():
+            raise RegkitError(
+                f"{min(twice)} is given both in options and apart from it. Give it once."
+            )
+        settings = {"context": {}, **(self.options or {}), **given}
         estimator = self.estimator or OLS
         model = (WLS if estimator is OLS and "weights" in settings else estimator)(
             self.formula, table, **settings

@@ -1,5 +1,6 @@
 """Model files: versioned JSON with no rows and nothing that runs. See docs/saving.md."""
 
+import datetime
 import hashlib
 import json
 import math
@@ -11,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.extensions import ExtensionArray
 
 from regkit import limits
 from regkit.design.expression import Expression, compile_expression, lookup
@@ -67,13 +69,15 @@ def _encode(value: Any) -> Any:
         return {"float": str(value)}
     if value is None or isinstance(value, str | int | float):
         return value
-    if isinstance(value, list | tuple | range):
+    if isinstance(value, pd.Series):
+        return {"series": _encode(value.to_dict())}
+    if isinstance(value, list | tuple | range | set | np.ndarray | pd.Index | ExtensionArray):
         items = [_encode(item) for item in value]
         return {"tuple": items} if isinstance(value, tuple) else items
     if isinstance(value, Mapping):
         return {"dict": [[_encode(key), _encode(item)] for key, item in value.items()]}
-    if isinstance(value, pd.Timestamp):
-        return {"time": value.isoformat()}
+    if isinstance(value, datetime.date | np.datetime64):
+        return {"time": pd.Timestamp(value).isoformat()}
     if isinstance(value, pd.DataFrame):
         return {"frame": _encode(value.reset_index().to_dict("list"))}
     raise TypeError(f"a value of type {type(value).__name__}")
@@ -91,7 +95,13 @@ def _decode(value: Any) -> Any:
     if tag == "frame":
         frame = pd.DataFrame(_decode(content))
         return frame.set_index(frame.columns[0])
-    decoders: dict[str, Any] = {"float": float, "tuple": tuple, "dict": dict, "time": pd.Timestamp}
+    decoders: dict[str, Any] = {
+        "float": float,
+        "tuple": tuple,
+        "dict": dict,
+        "time": pd.Timestamp,
+        "series": pd.Series,
+    }
     return decoders[tag](_decode(content))
 
 

@@ -170,3 +170,20 @@ def test_intervals_cover_95_percent(errors, cov_type, options):
         covered.append(low < 1 < high)
     print(f"{cov_type} under {errors}: {np.mean(covered):.3f}")
     assert 0.92 <= np.mean(covered) <= 0.975  # the simulation's own standard error is 0.008
+
+
+@pytest.mark.parametrize("kind", ["HC2", "HC3"])
+def test_a_row_of_nearly_full_leverage(sim, kind):
+    sim.loc[5, "x"] = 3e6
+    model = rk.OLS("y ~ x", sim)
+    close(model.fit(cov_type=kind).bse, sm.OLS(sim.y, model.exog).fit(cov_type=kind).bse, 1e-3)
+
+
+@pytest.mark.parametrize("kind", ["cluster", "CR2", "HAC"])
+def test_every_covariance_knows_that_a_one_row_dummy_has_no_residual(sim, kind):
+    options = {} if kind == "HAC" else {"groups": "cl"}
+    with warns("row 3 exactly"):
+        result = rk.OLS("y ~ x + d", sim.assign(d=sim.index == 3)).fit(
+            cov_type=kind, cov_kwds=options
+        )
+    assert result.bse.isna().tolist() == [False, False, True]

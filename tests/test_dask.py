@@ -1,5 +1,7 @@
 """A Dask frame gives what the same rows give in memory."""
 
+import pickle
+
 import dask
 import dask.dataframe as dd
 import datasets
@@ -81,7 +83,7 @@ def test_analyses_match(data, frame):
     [
         lambda d: rk.Lasso(FORMULA, d, cv="h", weights=d.w).fit(),
         lambda d: rk.Ridge(FORMULA + " + I(2 * z)", d, cv=3, groups="cl").fit(),
-        lambda d: rk.Ridge(FORMULA, d, cv="loo").fit(),
+        lambda d: rk.Ridge(FORMULA, d, cv="loo", standardize=False).fit(),
         lambda d: rk.Ridge("y ~ scale(x) + g", d, cv="h").fit(),
         lambda d: rk.stepwise(FORMULA, d),
         lambda d: rk.best_subset(FORMULA, d),
@@ -165,3 +167,22 @@ def test_on_a_cluster_that_loses_a_worker(data, tmp_path):
     same_fit(result, rk.OLS(FORMULA, data).fit(**options))
     close(lasso.cv, rk.Lasso(FORMULA, data, cv="h").fit().cv, 1e-7)
     close(predicted, result.predict(data))
+
+
+def test_series_arguments_and_pickles(data, frame):
+    def fit(d):
+        return rk.WLS("y ~ .", d[["y", "x", "g"]], weights=1 / d.z, subset=d.k > 20).fit()
+
+    result = fit(frame)
+    same_fit(result, fit(data))
+    close(result.resid.compute(), fit(data).resid, atol=1e-9)
+    plain = rk.OLS("y ~ x", dd.from_pandas(data, npartitions=3)).fit()
+    close(plain.resid.compute(), pickle.loads(pickle.dumps(plain)).resid.compute())
+
+
+def test_a_factor_with_many_levels():
+    data = datasets.simulated(6000).assign(firm=lambda d: d.index // 5)
+    frame = dd.from_pandas(data, npartitions=4)
+    same_fit(*(rk.OLS("y ~ x + C(firm)", d).fit() for d in (frame, data)), 1e-8)
+    with refuses("6,000 levels"):
+        rk.OLS("y ~ C(x)", frame).fit()

@@ -179,3 +179,15 @@ def test_there_is_nothing_to_diagnose_in_some_fits(sim):
         rk.OLS("y ~ x", sim.assign(y=sim.x)).fit().diagnose()
     with refuses("penalty"):
         rk.Ridge("y ~ x", sim, lam=1).fit().diagnose()
+
+
+def test_gross_outliers_are_found(sim):
+    result = rk.OLS("y ~ x", sim.assign(y=sim.y.where(sim.index != 5, 1e10))).fit()
+    assert result.diagnose().outliers == [5]
+    expected = result.refit(dummy=[5]).tvalues["row 5"]
+    close(result.get_influence().resid_studentized_external[5], expected, 1e-6)
+    assert rk.OLS("y ~ k", sim.assign(y=sim.k + (sim.index == 5))).fit().diagnose().outliers == [5]
+    for value, said in ((1e6, "Row 5: Cook's distance"), (1e12, "Row 5 has leverage 1")):
+        assert said in str(
+            rk.OLS("y ~ x", sim.assign(x=sim.x.where(sim.index != 5, value))).fit().diagnose()
+        )

@@ -271,3 +271,47 @@ def test_fuzzed_formulas_fit_or_are_refused(sim):
         except Exception as error:
             pytest.fail(f"{fuzzed(seed)!r} raised {error!r}")
     assert fitted > 200
+
+
+@pytest.mark.parametrize(
+    ("formula", "message"),
+    [
+        ("y ~ I(k == 1 | cl == 1)", "in brackets"),
+        ("y ~ I(k & 2)", "join comparisons"),
+        ("y ~ I((x > 4) ^ (z > 3))", "!="),
+        ("y ~ . - C(g)", "not among them"),
+        ("y ~ x + (1 | g)", "no random effects"),
+        ("y ~ g.str.len", r"I\(g.str.len\)"),
+    ],
+)
+def test_syntax_from_other_languages_is_not_misread(sim, formula, message):
+    with refuses(message):
+        rk.OLS(formula, sim).fit()
+
+
+def test_expressions_see_columns_as_the_user_does(sim):
+    data = sim.assign(v=(sim.cl / 10).astype("float32"), code=1000 + sim.k, flag=sim.x > 3)
+    same_fit(*(rk.OLS(f"y ~ {t}", data).fit() for t in ("I(v > 0.2)", "I(cl > 2)")))
+    same_fit(*(rk.OLS(f"y ~ C({t})", data).fit() for t in ("code.astype(str).str[-1]", "k % 10")))
+    close(rk.OLS("y ~ exp(flag)", data).exog[:, 1], np.exp(1.0 * data.flag), 1e-15)
+    result = rk.OLS("y ~ C(v)", data).fit()
+    close(result.predict({"v": [0.2]}), [sim.y[sim.cl == 2].mean()])
+
+
+def test_new_rows_take_the_fits_order_and_time_zone(sim):
+    times = pd.date_range("2020-01-01", periods=200, freq="7h", tz="Asia/Tokyo")
+    data = sim.assign(g=pd.Categorical(sim.g, list("dacb"), ordered=True), time=times)
+    result = rk.OLS("y ~ I(g >= 'c') + C(time.dt.dayofweek)", data).fit()
+    close(result.predict(sim.assign(time=times.tz_convert("UTC"))), result.fittedvalues)
+
+
+def test_a_function_that_has_changed_is_noticed(sim):
+    def hinge(z):
+        return np.maximum(z - knot, 0)
+
+    knot, means = 3, sim.groupby("g").x.mean()  # noqa: F841
+    result = rk.OLS("y ~ hinge(z) + g.map(means)", sim).fit()
+    close(result.predict(sim), result.fittedvalues)
+    knot = 7
+    with refuses("no longer gives"):
+        result.predict(sim)

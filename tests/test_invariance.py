@@ -176,3 +176,40 @@ def test_spreadsheets(base, tmp_path):
 def test_numbers_with_units_never_become_dummies(data):
     with refuses("numbers stored as text"):
         rk.OLS("y ~ k", pd.concat([data] * 9).assign(k=lambda d: d.k.astype(str) + " kg")).fit()
+
+
+@pytest.mark.parametrize("form", ["USD {}", "{}:30", "1{:03}-01", "category"])
+def test_other_disguised_numbers_never_become_dummies(form):
+    data = datasets.simulated(3000).assign(k=lambda d: d.index % 300)
+    text = data.k.map("{},5".format).astype(form) if form == "category" else data.k.map(form.format)
+    with refuses("stored as text"):
+        rk.OLS("y ~ k", data.assign(k=text)).fit()
+
+
+def test_a_dict_is_read_as_a_frame_would_be(data):
+    data = data.sample(frac=1, random_state=0)
+    result = rk.OLS("y ~ x", {"y": data.y.to_numpy(), "x": data.x}).fit()
+    close(result.params, rk.OLS("y ~ x", data).fit().params)
+    with refuses("one length"):
+        rk.OLS("y ~ x", {"y": data.y[:100], "x": data.x})
+
+
+def test_ordered_categories_keep_their_order_in_other_frames(data):
+    data = data.assign(g=pd.Categorical(data.g, list("dacb"), ordered=True))
+    formula, arrow = (
+        "y ~ C(g, Poly) + cl + I(g > 'a'):x",
+        pa.Table.from_pandas(data.astype({"cl": "category"})),
+    )
+    expected = rk.OLS(formula, data.astype({"cl": "category"})).fit()
+    close(rk.OLS(formula, arrow).fit().params, expected.params)
+    close(expected.predict(arrow), expected.fittedvalues)
+    enum = pl.from_pandas(data.astype({"g": str})).cast({"g": pl.Enum(list("dacb"))})
+    close(rk.OLS(formula, enum).fit().params, rk.OLS(formula, data).fit().params)
+
+
+def test_weights_may_cover_just_the_rows_used(data):
+    data.loc[4, "x"] = np.nan
+    weights = rk.OLS("y ~ x", data).fit().fittedvalues ** -2
+    expected = rk.WLS("y ~ x", data.dropna(), weights=weights).fit().params
+    for given in (weights, weights.to_numpy()):
+        close(rk.WLS("y ~ x", data, weights=given).fit().params, expected)

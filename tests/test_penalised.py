@@ -276,3 +276,43 @@ def test_progress_shows_only_for_long_runs_in_a_terminal(sim, monkeypatch, termi
     monkeypatch.setattr(runtime, "PROGRESS_DELAY", delay)
     rk.Ridge("y ~ x", sim).fit()
     assert ("Cross-validating" in stream.getvalue()) == shown
+
+
+@pytest.mark.parametrize("formula", ["y ~ x + z + g + rare", "y ~ 0 + x + z + one"])
+@pytest.mark.parametrize("outlier", [100, 1e9])
+def test_leave_one_out_standardises_without_the_row(sim, formula, outlier):
+    data = sim.head(50).assign(rare=lambda d: d.index == 7, one=1.0)
+    data.loc[5, "x"] = outlier
+    for options in ({}, {"weights": "w", "unpenalized": "z"}):
+        model = rk.Ridge(formula, data, lam=10, **options)
+        close(
+            rk.Ridge(formula, data, lam=10, cv="loo", **options).fit().cv["mean_error"],
+            [rk.cross_validate(model, "loo").mse],
+            1e-7,
+        )
+
+
+@pytest.mark.parametrize("columns", [3, 150])
+def test_a_huge_held_out_value_does_not_drown_the_training_rows(columns):
+    data = datasets.matrix_frame(60, columns, signals=2)
+    data.loc[5, "x0"] = 1e15
+    model = rk.Lasso("y ~ .", data, alpha=0.1, cv=5)
+    close(
+        model.fit().cv["mean_error"],
+        [rk.cross_validate(rk.Lasso("y ~ .", data, alpha=0.1), 5).mse],
+        1e-7,
+    )
+
+
+def test_unstandardised_ridge_with_very_different_units(sim):
+    model = rk.Ridge(
+        "y ~ z + x + k", sim.assign(x=sim.x * 1e14, z=sim.z / 100), lam=1e-3, standardize=False
+    )
+    units = np.array([1, 0.01, 1e14, 1])
+    x = model.exog / units
+    expected = np.linalg.solve(x.T @ x + 1e-3 * np.diag([0, *units[1:] ** -2]), x.T @ sim.y) / units
+    close(model.fit().params, expected, 1e-8)
+
+
+def test_a_scaled_response_is_scored_on_one_scale(sim):
+    close(*(rk.cross_validate(rk.OLS(f"{y} ~ x", sim)).r2 for y in ("scale(y)", "y")))

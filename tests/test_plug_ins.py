@@ -89,3 +89,8 @@ def test_the_adapter_predicts_on_the_scale_of_y(sim):
     close(model.predict(sim), rk.OLS("log(y) ~ x + g", sim).fit().predict(sim, scale="original"))
     with refuses("TransformedTargetRegressor"):
         FormulaRegressor("sqrt(y) ~ x").fit(sim, sim.y)
+
+
+def test_the_adapter_never_overwrites_a_feature(sim):
+    with refuses("not the target"):
+        FormulaRegressor().fit(sim[["x", "y"]], sim.z)

@@ -149,7 +149,6 @@ def test_what_needs_the_rows_says_so(sim, tmp_path):
         loaded.get_robustcov_results,
         loaded.marginal_effects,
         loaded.refit,
-        loaded.drop1,
         lambda: rk.compare(loaded, result),
         lambda: rk.cross_validate(loaded),
     ):
@@ -242,3 +241,11 @@ def test_a_failed_save_leaves_the_old_file(sim, tmp_path, monkeypatch):
     with pytest.raises(OSError, match="model.json"):
         rk.OLS("y ~ x", sim).fit().save(path)
     assert [p.read_text() for p in tmp_path.iterdir()] == ["before"]
+
+
+def test_the_callers_plain_data_is_saved(sim, tmp_path):
+    context = {"levels": sim.g.unique(), "some": {"u"}, "means": sim.groupby("cl").z.mean()}
+    formula = "y ~ C(g, levels=levels) + h.isin(some) + cl.map(means)"
+    result = rk.OLS(formula, sim, context=context).fit()
+    result.save(tmp_path / "model.json")
+    close(rk.load(tmp_path / "model.json").predict(sim), result.fittedvalues)

@@ -191,3 +191,19 @@ def test_ranking(sim):
     ):
         with refuses(f"different {message}"):
             rk.rank([*results.values(), other.fit()])
+
+
+def test_single_term_tables_start_from_the_fit_itself(sim):
+    result = rk.OLS("y ~ x:g", sim).fit()
+    with warns("x is NaN"):
+        table = result.add1("z + x")
+    close(table["ssr"], [result.ssr, result.refit("y ~ x:g + z").ssr, result.ssr])
+    with refuses("only terms"):
+        result.add1("z - 1")
+    robust = rk.OLS("y ~ 0 + g + h", sim).fit(cov_type="HC1")
+    close(robust.drop1()[["sum_sq", "df", "F"]].iloc[1:], robust.anova().iloc[:2, :3])
+
+
+def test_ranking_counts_an_estimated_rho(sim):
+    gls = rk.GLS("y ~ x", sim, sigma=rk.AR1()).fit()
+    close(rk.rank({"gls": gls, "ols": rk.OLS("y ~ x", sim).fit()}).loc["gls", "aic"], gls.aic + 2)

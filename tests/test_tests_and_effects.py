@@ -132,7 +132,8 @@ def test_standardised_slopes_are_those_of_scaled_data(sim):
 
 
 @pytest.mark.parametrize(
-    ("response", "added"), [("log(y)", 0), ("np.log10(y)", 0), ("log1p(y)", 1), ("log(y + 2)", 2)]
+    ("response", "added"),
+    [("log(y)", 0), ("np.log10(y)", 0), ("log1p(y)", 1), ("log(2 * y + 1/2)", 0.25)],
 )
 def test_smearing(sim, response, added):
     logged = rk.OLS("t ~ x", sim.assign(t=np.log(sim.y + added))).fit()
@@ -148,3 +149,41 @@ def test_effects_refuse_what_they_cannot_do(sim):
         result.adjusted_means("x")
     with refuses("No regressor uses"):
         result.marginal_effects("z")
+
+
+def test_marginal_effects_under_large_offsets_and_near_zero(sim):
+    data = sim.assign(year=2000 + sim.cl, income=np.exp(10 + sim.x) * (sim.g != "a"))
+    raw = rk.OLS("y ~ poly(year, 3, raw=True)", data).fit().marginal_effects()
+    close(raw, rk.OLS("y ~ poly(year, 3)", data).fit().marginal_effects(), 1e-6)
+    for term in ("log1p(income)", "log(maximum(income, -1) + 1)"):
+        result = rk.OLS(f"y ~ {term}", data).fit()
+        close(
+            result.marginal_effects()["estimate"],
+            [result.params.iloc[1] * (1 / (1 + data.income)).mean()],
+            1e-7,
+        )
+    with refuses("no derivative"):
+        rk.OLS("y ~ sqrt(income)", data).fit().marginal_effects()
+
+
+def test_effects_that_the_fit_does_not_hold(sim):
+    absorbed = rk.OLS("y ~ x:g | g", sim).fit()
+    assert absorbed.marginal_effects().index.tolist() == ["x"]
+    with refuses("is absorbed"):
+        absorbed.pairwise("g")
+    with warns("cannot identify"):
+        effects = rk.OLS("y ~ x + twin + z", sim.assign(twin=2e15 * sim.x)).fit().marginal_effects()
+    assert effects["estimate"].isna().tolist() == [True, True, False]
+
+
+def test_categories_made_from_a_number_are_averaged(sim):
+    made, given = (
+        rk.OLS(f"y ~ g + {term}", sim.assign(big=sim.z > 7)).fit() for term in ("I(z > 7)", "big")
+    )
+    close(made.adjusted_means("g"), given.adjusted_means("g"))
+
+
+def test_standardising_uses_the_recorded_columns(sim):
+    for model in (rk.OLS("y ~ x + offset(5 * z)", sim), rk.GLS("y ~ x", sim, sigma=rk.AR1(0.8))):
+        result = model.fit()
+        close(result.standardized()["estimate"], [result.params["x"] * sim.x.std() / sim.y.std()])

@@ -48,6 +48,9 @@ def plain_level(value: Any) -> Any:
 
 
 def plain_levels(levels: Any) -> list[Any]:
+    if levels.dtype.kind == "f" and np.asarray(levels).dtype == np.float32:
+        # 0.2 is the level meant, not 0.20000000298.
+        return [float(str(level)) for level in np.asarray(levels)]
     if levels.dtype.kind in "fiub" or isinstance(levels.dtype, pd.StringDtype):
         return levels.tolist()
     return [plain_level(level) for level in levels]
@@ -69,6 +72,8 @@ def _kind(series: pd.Series) -> str:
         return CATEGORY
     if types.is_numeric_dtype(dtype):
         return NUMBER
+    if isinstance(dtype, pd.ArrowDtype) and dtype.kind == "U":
+        return TEXT
     inferred = types.infer_dtype(series, skipna=True)
     if inferred.startswith("mixed"):  # None and pd.NA can hide among numbers
         present = series.dropna()
@@ -91,6 +96,8 @@ class Column:
             series = _timestamps(series)
         elif self.kind in (DATE, DURATION) and series.dtype.kind == "O":
             series = _timestamps(series) if self.kind == DATE else pd.to_timedelta(series)
+        elif self.kind == CATEGORY and isinstance(series.dtype, pd.ArrowDtype):
+            series = _from_dictionary(series)
         self._series = series
 
     @property
@@ -176,6 +183,17 @@ class FloatColumn(Column):
     @property
     def series(self) -> pd.Series:
         return pd.Series(self.numbers, copy=False)
+
+
+def _from_dictionary(series: pd.Series) -> pd.Series:
+    """An Arrow dictionary's order is that of first appearance, unless it says otherwise."""
+    arrow = series.array.__arrow_array__().unify_dictionaries().combine_chunks()
+    levels, codes = (
+        pd.Index(arrow.dictionary.to_pandas()),
+        arrow.indices.cast("int64").fill_null(-1).to_numpy(),
+    )
+    values = pd.Categorical.from_codes(codes, levels, arrow.type.ordered)
+    return pd.Series(values if values.ordered else values.reorder_categories(levels.sort_values()))
 
 
 def _timestamps(series: pd.Series) -> pd.Series:

@@ -86,6 +86,7 @@ class Context:
     scope: Mapping[str, Any]  # what the caller supplies
     known: dict[str, Any]
     mode: str
+    single: Collection[str] = ()  # the columns that were stored as float32
 
 
 Step = Callable[[Context], Any]
@@ -123,6 +124,12 @@ def _number(value: Any) -> Any:
     # numpy adds booleans as "or", and integers made by astype can wrap.
     dtype = getattr(value, "dtype", None)
     return value.astype(np.float64) if dtype is not None and dtype.kind in "biu" else value
+
+
+def _truth(value: Any) -> Any:
+    if getattr(value, "dtype", None) != np.dtype(bool) and not np.isin(value, (0, 1)).all():
+        raise TypeError("& and | join comparisons or 0/1 columns, as in (a > 1) & (b == 2)")
+    return value
 
 
 def _defined(value: Any) -> Any:
@@ -214,7 +221,14 @@ class _Compiler:
     def operation(self, symbol: ast.AST, *operands: ast.expr) -> Step:
         if type(symbol) in _LOGIC:
             logic = _LOGIC[type(symbol)]
-            return self.apply(lambda *v: reduce(logic, v) if v[1:] else logic(*v), *operands)
+
+            def combine(*values: Any) -> Any:
+                truths = list(map(_truth, values))
+                return reduce(logic, truths) if truths[1:] else logic(*truths)
+
+            return self.apply(combine, *operands)
+        if isinstance(symbol, ast.Pow) and isinstance(operands[1], ast.Compare):
+            raise self.refuse("^ is a power here. For 'one but not both', write != instead.")
         if type(symbol) not in _ARITHMETIC:
             raise self.refuse("the operators @, << and >> cannot be used. Write the sum out.")
         function: Any = _ARITHMETIC[type(symbol)]
@@ -241,13 +255,28 @@ class _Compiler:
     def compile_compare(self, node: ast.Compare) -> Step:
         if not all(type(symbol) in _COMPARISONS for symbol in node.ops):
             raise self.refuse("write == or != in place of 'is'.")
+        operands = [node.left, *node.comparators]
+        if any(isinstance(getattr(o, "op", None), ast.BitAnd | ast.BitOr) for o in operands):
+            raise self.refuse(
+                "Python applies & and | before comparisons. Put each comparison in brackets, as in "
+                "(a == 1) & (b > 2)."
+            )
         tests: list[Any] = [_COMPARISONS[type(symbol)] for symbol in node.ops]
 
         def compare(*values: Any) -> Any:
             pairs = zip(tests, map(_defined, values), map(_defined, values[1:]))
             return reduce(np.logical_and, (test(a, b) for test, a, b in pairs))
 
-        return self.apply(compare, node.left, *node.comparators)
+        columns = {self.column_of(operand, self.names) for operand in operands}
+        steps = [self.compile(operand) for operand in operands]
+
+        def run(context: Context) -> Any:
+            values = [step(context) for step in steps]
+            if not columns.isdisjoint(context.single):  # 0.2 must equal a float32 column's 0.2
+                values = [float(np.float32(v)) if isinstance(v, float) else v for v in values]
+            return compare(*values)
+
+        return run
 
     def compile_ifexp(self, node: ast.IfExp) -> Step:
         return self.apply(np.where, node.test, node.body, node.orelse)
@@ -274,6 +303,8 @@ class _Compiler:
 
     def compile_attribute(self, node: ast.Attribute) -> Step:
         name = node.attr
+        if name == "cat":
+            raise self.refuse("codes differ from one frame to the next. Add them as a column.")
         if name not in SAFE_ATTRIBUTES:
             self.unsafe = name
         if isinstance(node.value, ast.Name) and self.is_library(node.value):
@@ -327,7 +358,9 @@ class _Compiler:
             elif getattr(own, "__is_stateful_transform__", False) is True:
                 learning = stateful(own)
             else:
-                return (own or ROW_WISE.get(name) or OTHER[name])(*positional, **named)
+                function = own or ROW_WISE.get(name) or OTHER[name]
+                is_ufunc = isinstance(function, np.ufunc) and "d->d" in "".join(function.types)
+                return function(*(map(_number, positional) if is_ufunc else positional), **named)
             return learning(Facts(context.known, site, context.mode), *positional, **named)
 
         return run

@@ -267,7 +267,11 @@ class _Parser:
             left.update({key: term for key, term in right.items() if key not in left})
         elif symbol == "-":
             removed = [left.pop(key) for key in right if key in left]
-            if not removed and any(right) and "." not in (text for _, text in self.tokens()):
+            # The dot may already have skipped a column that is then removed by name.
+            by_name = all(
+                len(t) == 1 and self.expressions[t[0]].run is None for t in right.values()
+            )
+            if not removed and any(right) and not (by_name and self.dot is not None):
                 raise self.refuse(
                     f"- removes terms, and {self.show(right)} is not among them. For a "
                     f"difference, write I(a - {self.show(right)})."
@@ -334,6 +338,10 @@ class _Parser:
                 "I(y - z) ~ x."
             )
         bars = [i for i, token in enumerate(right) if token == ("operator", "|")]
+        if bars and right[: bars[0]].count(("context", "(")) > right[: bars[0]].count(
+            ("context", ")")
+        ):
+            raise self.refuse("regkit has no random effects. To absorb g, write 'y ~ x | g'.")
         parts = [right[a + 1 : b] for a, b in zip([-1, *bars], [*bars, len(right)])]
         if len(parts) > 2 or not all(parts):
             raise self.refuse(

@@ -11,9 +11,12 @@ from regkit.errors import RegkitError, listing
 
 _DIGITS = r"[.,]?\d[\d.,'’_\s]*"
 _PLAIN = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
-_NUMBER = re.compile(rf"[\s(<>=~'\"$€£¥₹+−–-]*{_DIGITS}([eE][-+]?\d+)?[\s%‰$€£¥₹)*\"-]*")
-# "12 kg" and "USD 3.50" could be names, so these count only when there are many.
-_MEASURE = re.compile(rf"[\s$€£¥+−-]*{_DIGITS}[^\d]{{1,10}}|\D{{1,4}}\d+[.,]\d[\d.,]*\s*")
+_NUMBER = re.compile(rf"[\s(=~'\"$€£¥₹+−–-]*{_DIGITS}([eE][-+]?\d+)?[\s%‰$€£¥₹)*\"-]*")
+# "12 kg", "USD 3" and "12:30" could be names, so these count only when there are many.
+_MEASURE = re.compile(
+    rf"[\s$€£¥+−-]*{_DIGITS}[^\d]{{1,10}}|\D{{1,4}}\d+[.,]\d[\d.,]*\s*"
+    rf"|[A-Z]{{3}} {_DIGITS}|\d+:\d\d(:\d\d)?|\d{{4}}-\d\d"
+)
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _DATE = re.compile(
     rf"\s*(\d{{1,4}}([-/.])\d{{1,2}}\2\d{{1,4}}\b|\d{{4}}-\d\d-\d\dT|\d{{4}}年"
@@ -53,7 +56,8 @@ def _disguise(name: str, texts: tuple[str, ...]) -> str | None:
 def too_many_levels(label: str, levels: int, rows: int) -> RegkitError:
     return RegkitError(
         f"{label} has {levels:,} levels in {rows:,} rows, too many for dummies (the limit is "
-        f"{limits.COLUMNS:,}, and fewer than the rows). If it identifies rows, leave it out; if "
+        f"{limits.COLUMNS:,}, and 90% of the rows under C(), or half without). If it "
+        "identifies rows, leave it out; if "
         "it is a number, make it numeric; if it is a group, absorb it, as in 'y ~ x | firm'."
     )
 

@@ -29,6 +29,8 @@ T = TypeVar("T")
 Derived = tuple[tuple[str, Callable[[Table], Array], tuple[str, ...]], ...]
 
 _FAN_IN = 8
+# Wider designs wait for a pass of their own, in case the levels turn out to be too many.
+_SUMMED_EARLY = 1000
 
 
 def _table(frame: pd.DataFrame, derived: Derived, info: Mapping[str, Any] | None) -> Table:
@@ -96,14 +98,15 @@ class DaskTable:
         if isinstance(value, str):
             self.load([value])
             return DaskTable(self.frame, self.derived, (*self.reserved, value)), value
-        if not is_dask(value):
+        if not is_dask(value) or value.ndim != 1:
             raise RegkitError(
                 f"With a Dask frame, {role} must be a column's name or a Dask Series; got "
                 f"{type(value).__name__}."
             )
+        name = f"({role})"
         return DaskTable(
-            self.frame.assign(**{f"({role})": value}), self.derived, self.reserved
-        ), f"({role})"
+            self.frame.assign(**{name: value}), self.derived, (*self.reserved, name)
+        ), name
 
     def derive(
         self, name: str, make: Callable[[Table], Array], needs: Sequence[str]
@@ -150,13 +153,14 @@ class _Survey:
                 for i, mine in self.pending.items()
             }
             return _Survey(ledger, shares)
-        assert self.design and other.design and self.moments and other.moments
+        assert self.design and other.design
         pairs = zip(self.design.variables, other.design.variables)
         design = replace(self.design, variables=tuple(_union(a, b, ledger.used) for a, b in pairs))
         design.check_width(ledger.used, wide=False)
-        moments = _within(self.moments, self.design, design) + _within(
-            other.moments, other.design, design
-        )
+        moments = None
+        if self.moments and other.moments and design.layout.width <= _SUMMED_EARLY:
+            moments = _within(self.moments, self.design, design)
+            moments += _within(other.moments, other.design, design)
         return _Survey(ledger, None, design, moments, self.log_det + other.log_det)
 
 
@@ -193,7 +197,8 @@ def _survey(reader: Reader, facts: list[dict[str, Any]], table: Table) -> _Surve
         return _Survey(ledger, pending.shares)
     design.check_width(ledger.used, wide=False)
     rows = Rows(reader, table, design, values, positions, ledger)
-    return _Survey(ledger, None, replace(design), rows.moments, rows.log_det)
+    moments = rows.moments if design.layout.width <= _SUMMED_EARLY else None
+    return _Survey(ledger, None, replace(design), moments, rows.log_det)
 
 
 def _on_rows(reader: Reader, design: Design, shift: Array, function: Any, table: Table) -> Any:
@@ -219,7 +224,7 @@ class Partitions:
             cls.in_memory(None, "Absorbing effects")
         facts: list[dict[str, Any]] = [{} for _ in reader.formula.expressions]
         while True:
-            survey = table.reduce(partial(_survey, reader, facts), operator.add, reader.columns)
+            survey = table.reduce(partial(_survey, reader, facts), operator.add, reader.needs)
             survey.ledger.require_rows()
             if not survey.pending:
                 break
@@ -228,9 +233,10 @@ class Partitions:
                 facts[i][share.key] = share.finish(share.share)
         sample = cls(reader, table, survey.design)
         sample.ledger, sample.log_det = survey.ledger, survey.log_det
-        sample.moments, sample.shift = survey.moments, survey.moments.shift
-        if survey.design.formula.intercept:  # the first partition may be unlike the rest
-            sample._recentre()
+        if survey.moments is not None:
+            sample.moments, sample.shift = survey.moments, survey.moments.shift
+            if survey.design.formula.intercept:  # the first partition may be unlike the rest
+                sample._recentre()
         return sample
 
     def _recentre(self) -> None:
@@ -249,9 +255,7 @@ class Partitions:
     @cached_property
     def ledger(self) -> Ledger:
         reader = self.reader
-        return self.table.reduce(
-            lambda table: reader.select(table)[1], operator.add, reader.columns
-        )
+        return self.table.reduce(lambda table: reader.select(table)[1], operator.add, reader.needs)
 
     @property
     def count(self) -> int:
@@ -282,11 +286,11 @@ class Partitions:
         task = partial(
             _on_rows, self.reader, self.design, self.shift, partial(_unless_empty, function)
         )
-        return self.table.reduce(task, merge, (*self.reader.columns, *needs))
+        return self.table.reduce(task, merge, (*self.reader.needs, *needs))
 
     def collect(self, function: Callable[[Rows], Any], like: Any) -> Any:
         task = partial(_on_rows, self.reader, self.design, self.shift, function)
-        return self.table.map(task, self.reader.columns, like)
+        return self.table.map(task, self.reader.needs, like)
 
     def with_design(self, design: Design) -> "Partitions":
         sample = Partitions(self.reader, self.table, design)
@@ -303,8 +307,11 @@ class Partitions:
         sample = Partitions(reader, table, self.design)
         if relearn and self.design.learns:
             learned = Partitions.read(reader, table).design.variables
-            pairs = zip(self.design.variables, learned)
-            variables = tuple(replace(old, facts=new.facts) for old, new in pairs)
+            pairs = zip(self.design.variables[1:], learned[1:])
+            variables = (
+                self.design.variables[0],
+                *(replace(old, facts=new.facts, witness=None) for old, new in pairs),
+            )
             sample.design = replace(self.design, variables=variables)
         else:
             sample.shift = self.shift
@@ -321,7 +328,7 @@ class Partitions:
         def agree(table: Table) -> bool:
             return np.array_equal(mine.select(table)[0], theirs.select(table)[0])  # type: ignore[arg-type]
 
-        return other.table.reduce(agree, operator.and_, mine.columns + theirs.columns)
+        return other.table.reduce(agree, operator.and_, mine.needs + theirs.needs)
 
     def under(self, other: Any) -> "Partitions":
         sample = Partitions(self.reader, self.table, other.design)

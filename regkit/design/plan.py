@@ -64,7 +64,8 @@ class Design:
 
     @property
     def learns(self) -> bool:
-        return any(variable.facts for variable in self.variables)
+        """Whether any regressor is computed with something learned from the rows."""
+        return any(variable.facts for variable in self.variables[1:])
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -200,12 +201,12 @@ class Design:
         ):
             return
         largest = max(widths, key=widths.__getitem__)
+        share = f", {widths[largest]:,} of them for {self.formula.labels[largest]}"
         raise RegkitError(
-            f"The formula makes {total:,} columns, {widths[largest]:,} of them for "
-            f"{self.formula.labels[largest]}; the limit is {limits.COLUMNS:,}. Absorb a "
-            "factor with "
-            "many levels, as in 'y ~ x | firm:year', or use fewer terms. Ridge, Lasso and forward "
-            f"stepwise take more columns on up to {limits.COLUMNS:,} rows."
+            f"The formula makes {total:,} columns{share * (widths[largest] > 1)}; the limit is "
+            f"{limits.COLUMNS:,}. Use fewer terms, or absorb a factor with many levels, as in "
+            "'y ~ x | firm:year'. Ridge, Lasso and forward stepwise take more columns on up to "
+            f"{limits.COLUMNS:,} rows."
         )
 
     def check_range(self, gram: Array) -> None:
@@ -224,7 +225,7 @@ class Design:
     @property
     def warnings(self) -> list[str]:
         found = [lookalikes(v.expression.label, v.levels) for v in self.variables if v.levels]
-        unnamed = [name for name in self.kinds if name.startswith("Unnamed: ")]
+        unnamed = [name for name in self.kinds if name.startswith(("Unnamed: ", "__index_level_"))]
         if unnamed := [name for name in unnamed if name not in self.formula.text]:
             found.append(
                 f"The . in the formula takes in {listing(unnamed)}, which had no header and may be "

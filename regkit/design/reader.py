@@ -64,6 +64,10 @@ class Reader:
     def columns(self) -> tuple[str, ...]:
         return self.formula.columns + (() if self.weights is None else (self.weights,))
 
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return self.columns + tuple(name for name, _ in self.filters)
+
     def filtered(self, column: str, reason: str) -> "Reader":
         return replace(self, filters=(*self.filters, (column, reason)))
 
@@ -81,6 +85,10 @@ class Reader:
                 out = mask if out is None else out | mask
 
         for name, reason in self.filters:
+            if table.column(name).kind != FLAG and len(table):
+                raise RegkitError(
+                    f"subset must hold True and False, but {name!r} does not. Compare it first."
+                )
             exclude(table.column(name).numbers != 1, reason)
             wanted = None if out is None else ~out
         for name, missing in table.missing(self.columns).items():
@@ -138,10 +146,14 @@ class Reader:
     def relearn(
         self, table: Table, positions: Array | None, design: Design
     ) -> tuple[Design, list[Values]]:
-        """Learn the facts afresh from these rows, keeping the levels."""
-        variables = tuple(replace(v, facts={}) for v in design.variables)
+        """Learn the facts afresh from these rows, keeping the levels. The response keeps its own,
+        so that errors on other rows stay on one scale."""
+        variables = (
+            design.variables[0],
+            *(replace(v, facts={}, witness=None) for v in design.variables[1:]),
+        )
         evaluator = Evaluator(table, positions, self.scope)
-        values = [evaluator.apply(v, APPLY, relearn=True) for v in variables]
+        values = [evaluator.apply(v, APPLY, relearn=i > 0) for i, v in enumerate(variables)]
         return replace(design, variables=variables), values
 
 

@@ -72,7 +72,7 @@ def capture(formula: Formula, names: Sequence[str], offered: Mapping[str, Any], 
                 continue
             value = offered.get(name)
             sized = isinstance(value, pd.Series | np.ndarray | list | tuple) and np.ndim(value)
-            one_per_row = isinstance(value, pd.Series) or (sized and len(value) == rows)  # type: ignore[arg-type]
+            one_per_row = sized and len(value) == rows  # type: ignore[arg-type]
             if name not in offered or not expression.columns:
                 raise unknown_column(name, names)
             if one_per_row or isinstance(value, pd.DataFrame):
@@ -80,7 +80,7 @@ def capture(formula: Formula, names: Sequence[str], offered: Mapping[str, Any], 
                     f"In {expression.label}: {name!r} is a variable of the calling code, not a "
                     "column, so its rows cannot be matched to the data's. Add it as a column."
                 )
-            scope[name] = copy.deepcopy(value) if sized or isinstance(value, dict) else value
+            scope[name] = copy.deepcopy(value) if pd.api.types.is_list_like(value) else value
         if not expression.columns:
             raise RegkitError(f"{expression.label} uses no column of the data. Remove it.")
     return scope

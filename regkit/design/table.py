@@ -44,6 +44,8 @@ def unknown_column(name: str, names: Sequence[str]) -> RegkitError:
             )
             break
     else:
+        if name.partition(".")[0] in names:
+            advice = f"To compute it from that column, write I({name})."
         unnamed = sum(other.startswith("Unnamed: ") for other in names)
         if len(names) == 1 or 2 * unnamed >= len(names) > 0:
             advice += (
@@ -166,7 +168,8 @@ class Table:
                 f"{role} has {len(series):,} values, but the data has {len(self):,} rows. "
                 "Give one for each row, or a column's name."
             )
-        return series.take(spread_out(np.arange(len(series)), used, len(self)))
+        places = spread_out(np.arange(len(series)), used, len(self), -1)
+        return series.reset_index(drop=True).reindex(places)
 
 
 def _by_label(series: pd.Series, index: pd.Index, role: str) -> pd.Series:
@@ -215,13 +218,19 @@ class DictTable(Table):
     def __init__(self, columns: Mapping[Any, Any]) -> None:
         super().__init__()
         self.names, self._values = tuple(map(str, columns)), list(columns.values())
+        series = [v for v in self._values if isinstance(v, pd.Series)]
         first = next((v for v in self._values if pd.api.types.is_list_like(v)), [0])
-        self.index = first.index if isinstance(first, pd.Series) else pd.RangeIndex(len(first))
+        self.index = series[0].index if series else pd.RangeIndex(len(first))
 
     def _fetch(self, name: str, place: int) -> Column:
         value = self._values[place]
         if not pd.api.types.is_list_like(value):
             value = [value] * len(self)
+        if len(value) != len(self):
+            raise RegkitError(
+                f"Column {name!r} has {len(value):,} values, but others have {len(self):,}. Give "
+                "them all one length, or join them into a DataFrame."
+            )
         return Column(name, self._aligned(value, f"Column {name!r}"))
 
 
@@ -238,17 +247,20 @@ class NarwhalsTable(Table):
 
         series = nw.from_native(self._native, eager_only=True).get_column(name)
         dtype = series.dtype
+        if series.implementation.is_pyarrow():
+            return Column(name, pd.Series(pd.arrays.ArrowExtensionArray(series.to_native())))
+        if dtype.is_nested() or dtype in (nw.Int128, nw.UInt128):
+            raise RegkitError(f"{name!r} has the type {dtype}. Cast it to plain numbers or text.")
         if dtype in (nw.String, nw.Categorical, nw.Enum):
-            text = series.cast(nw.String)
-            ordered = dtype != nw.String and nw.is_ordered_categorical(series)
+            text, ordered = series.cast(nw.String), dtype == nw.Enum
             levels = (
-                series.cat.get_categories() if ordered else text.drop_nulls().unique().sort()
-            ).to_list()
+                list(dtype.categories) if ordered else text.drop_nulls().unique().sort().to_list()
+            )
             codes = np.full(len(text), -1)
             if levels:
                 numbered = text.replace_strict(levels, range(len(levels)), return_dtype=nw.Int32)
                 codes = numbered.fill_null(-1).to_numpy()
-            values = pd.Series(pd.Categorical.from_codes(codes, levels))
+            values = pd.Series(pd.Categorical.from_codes(codes, levels, ordered))
             return Column(name, values, TEXT if dtype == nw.String else None)
         if dtype.is_integer() and series.null_count():
             filled = series.fill_null(0).to_numpy()

@@ -36,7 +36,7 @@ def as_floats(x: Any) -> Array:
         if column.is_text:
             raise TypeError("it needs numbers, not text or categories")
         x = column.numbers
-    values = np.asarray(x, dtype=np.float64)
+    values = np.asarray(x, dtype=complex if np.iscomplexobj(x) else float)  # complex for slopes
     if values.ndim != 1:
         raise TypeError("it takes one column")
     if not np.isfinite(values).all():
@@ -202,7 +202,8 @@ def _cubic(name: str) -> Callable[..., Basis]:
 
 
 def log(x: Any, base: float | None = None) -> Any:
-    return np.log(x) if base is None else np.log(x) / np.log(base)
+    natural = np.log(x * 1.0)  # a boolean would give float16
+    return natural if base is None else natural / np.log(base)
 
 
 def _extreme(of_rows: Callable[..., Any], of_pair: Callable[..., Any]) -> Callable[..., Any]:
@@ -252,6 +253,7 @@ SAFE_ATTRIBUTES = frozenset(ROW_WISE) | {
     "mean", "median", "std", "var", "min", "max", "sum", "quantile", "percentile", "array",
     "str", "lower", "upper", "strip", "contains", "startswith", "endswith", "len", "slice",
     "dt", "year", "quarter", "month", "day", "dayofweek", "weekday", "dayofyear", "hour", "minute",
-    "days", "total_seconds", "day_name", "month_name", "Timestamp",
+    "days", "total_seconds", "day_name", "month_name", "Timestamp", "Timedelta",
+    "to_datetime", "to_period", "select", "eq", "ne", "lt", "le", "gt", "ge",
     "treatment", "helmert", "diff", "poly", "SAS", "custom",
 }  # fmt: skip

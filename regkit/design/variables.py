@@ -1,5 +1,6 @@
 """Evaluating one variable on the rows in use: to float columns, or to integer codes."""
 
+import copy
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -26,7 +27,7 @@ from regkit.design.columns import (
     tidied,
     used_levels,
 )
-from regkit.design.expression import CATEGORICAL, Context, Expression
+from regkit.design.expression import CATEGORICAL, Context, Expression, quoted
 from regkit.design.facts import APPLY, LEARN, SHARE, Unlearned
 from regkit.design.levels import disguise, too_many_levels
 from regkit.design.table import Table
@@ -48,6 +49,7 @@ class Variable:
     from_text: bool = False  # categorical only because its values are text
     order: list[Any] | None = None  # the order of all possible levels, where it is not sorted
     single: bool = False  # stored as float32
+    witness: Any = None  # what the caller's functions gave for a few rows, to notice a change
 
     @property
     def size(self) -> int:
@@ -87,6 +89,15 @@ class Evaluator:
         self, expression: Expression, facts: dict[str, Any], mode: str, use: str = "term"
     ) -> tuple[Variable, Values]:
         """Evaluate on training rows. `use` is "term", "number" or "absorbed"."""
+        variable, values = self._settle(expression, facts, mode, use)
+        if any(name in self.scope for name in expression.calls):
+            inputs = self._few_inputs(expression, self._spread(), facts)
+            variable.witness = inputs, self._run(expression, copy.deepcopy(inputs), facts, APPLY)
+        return variable, values
+
+    def _settle(
+        self, expression: Expression, facts: dict[str, Any], mode: str, use: str
+    ) -> tuple[Variable, Values]:
         found = self._evaluate(expression, facts, mode)
         if not isinstance(found, Column):
             if use == "number":
@@ -112,13 +123,22 @@ class Evaluator:
             codes = self._recoded(expression, coded, positions, levels, "is not among its levels=")
         elif mode == SHARE and found.kind == CATEGORY and coded.ordered:
             order = plain_levels(coded.levels)
-        from_text = found.kind == TEXT and expression.role is None
+        many_texts = found.kind == CATEGORY and len(levels) > 100 and isinstance(levels[0], str)
+        from_text = (found.kind == TEXT or many_texts) and expression.role is None
         variable = Variable(expression, facts, levels, None, True, from_text, order)
         return variable, [self._full(expression, codes)]
 
     def apply(self, variable: Variable, mode: str, relearn: bool = False) -> Values:
         """Evaluate with the variable's levels and facts; with `relearn`, learn those facts."""
         expression = variable.expression
+        if variable.witness is not None and not relearn:
+            inputs, before = variable.witness
+            now = self._run(expression, copy.deepcopy(inputs), variable.facts, APPLY)
+            if not _agree(before, slice(None), now):
+                raise RegkitError(
+                    f"{expression.label} no longer gives what it gave in the fit: a variable that "
+                    "the function reads has changed. Pass that variable as an argument."
+                )
         found = self._evaluate(expression, variable.facts, LEARN if relearn else mode)
         if isinstance(found, Basis) != bool(variable.fields) or (
             isinstance(found, Basis) and found.fields != variable.fields
@@ -151,10 +171,13 @@ class Evaluator:
         names = (*expression.calls, *expression.constants)
         plain = expression.row_wise and not any(c.is_text for c in columns)
         plain &= all(isinstance(self.scope.get(name, 0), int | float) for name in names)
-        inputs = {c.name: self._input(c, plain) for c in columns}
+        if mode in (LEARN, SHARE) and not plain:
+            for column in columns:
+                _remember_type(column, facts)
+        inputs = {c.name: self._input(expression, c, facts, plain, self.positions) for c in columns}
         found = self._run(expression, inputs, facts, mode)
         if not plain and mode in (LEARN, SHARE) and self.count > 1:
-            self._check_row_wise(expression, columns, facts, found)
+            self._check_row_wise(expression, facts, found)
         if expression.role == CATEGORICAL and isinstance(found, Column) and found.kind == NUMBER:
             values = found.numbers
             whole = all(c.series.dtype.kind in "iubM" for c in columns)
@@ -162,24 +185,47 @@ class Evaluator:
                 return Column(found.name, pd.Series(values.astype(np.int64)))
         return found
 
-    def _input(self, column: Column, plain: bool, rows: Array | None = None) -> Any:
-        """A copy of the column as expressions see it: numbers are always float64."""
-        positions = self.positions if rows is None else rows
+    def _input(
+        self,
+        expression: Expression,
+        column: Column,
+        facts: dict[str, Any],
+        plain: bool,
+        positions: Array | None,
+    ) -> Any:
+        """A copy of the column as expressions see it: numbers are float64, so none can wrap."""
         if column.is_text or (column.kind in (DATE, DURATION) and not plain):
             series = pd.Series(taken(column.series.array, positions), name=column.name, copy=True)
-            is_coded = column.kind == TEXT and isinstance(series.dtype, pd.CategoricalDtype)
-            return series.astype(object) if is_coded else series
+            if column.kind == TEXT and isinstance(series.dtype, pd.CategoricalDtype):
+                series = series.astype(object)
+            return _as_in_fit(series, facts)
+        if (
+            f"{quoted(column.name)}.astype(" in expression.source
+            and column.series.dtype.kind in "iu"
+        ):
+            return pd.Series(taken(column.series.array, positions), name=column.name, copy=True)
         values = taken(column.numbers, positions).astype(bool if column.kind == FLAG else float)
         return values if plain else pd.Series(values, name=column.name, copy=False)
+
+    def _spread(self) -> Array:
+        return np.unique(np.linspace(0, self.count - 1, 9).astype(np.intp))
+
+    def _few_inputs(
+        self, expression: Expression, rows: Array, facts: dict[str, Any]
+    ) -> dict[str, Any]:
+        positions = rows if self.positions is None else self.positions[rows]
+        columns = map(self.table.column, expression.columns)
+        return {c.name: self._input(expression, c, facts, False, positions) for c in columns}
 
     def _run(
         self, expression: Expression, inputs: dict[str, Any], facts: dict[str, Any], mode: str
     ) -> Column | Basis:
         assert expression.run is not None
         count = len(next(iter(inputs.values())))
+        single = [name for name in inputs if self.table.column(name).series.dtype == np.float32]
         try:
             with np.errstate(all="ignore"):
-                value = expression.run(Context(inputs, self.scope, facts, mode))
+                value = expression.run(Context(inputs, self.scope, facts, mode, single))
             return _interpreted(expression.label, value, count)
         except (Unlearned, MemoryError):
             raise
@@ -191,14 +237,11 @@ class Evaluator:
             reason = next(filter(None, hints), None) or str(error).rstrip(".")
             raise RegkitError(f"Could not compute {expression.label}: {reason}.") from error
 
-    def _check_row_wise(
-        self, expression: Expression, columns: list[Column], facts: dict[str, Any], whole: Any
-    ) -> None:
+    def _check_row_wise(self, expression: Expression, facts: dict[str, Any], whole: Any) -> None:
         """Refuse a term whose value in a row changes with the company that the row keeps."""
-        spread = np.unique(np.linspace(0, self.count - 1, 9).astype(np.intp))
+        spread = self._spread()
         for rows in (spread[::-1], spread[:1], spread[-1:], spread[len(spread) // 2 :][:1]):
-            positions = rows if self.positions is None else self.positions[rows]
-            inputs = {c.name: self._input(c, False, positions) for c in columns}
+            inputs = self._few_inputs(expression, rows, facts)
             try:
                 same = _agree(whole, rows, self._run(expression, inputs, facts, APPLY))
             except RegkitError:
@@ -278,6 +321,33 @@ class Evaluator:
         return codes
 
 
+def _remember_type(column: Column, facts: dict[str, Any]) -> None:
+    """An order of categories or a time zone decides what an expression means."""
+    dtype = column.series.dtype
+    if getattr(dtype, "ordered", False):
+        facts[f"order {column.name}"] = plain_levels(dtype.categories)
+    elif zone := getattr(dtype, "tz", None):
+        facts[f"zone {column.name}"] = str(zone)
+
+
+def _as_in_fit(series: pd.Series, facts: Mapping[str, Any]) -> pd.Series:
+    order, zone = facts.get(f"order {series.name}"), facts.get(f"zone {series.name}")
+    if zone and getattr(series.dtype, "tz", None) and str(series.dt.tz) != zone:
+        return series.dt.tz_convert(zone)
+    dtype = series.dtype
+    if order is None or (
+        getattr(dtype, "ordered", False) and plain_levels(dtype.categories) == order
+    ):
+        return series
+    codes = pd.Index(order).get_indexer(series.astype(object))
+    if (codes < 0).any():
+        raise RegkitError(
+            f"{series.name!r} has the level {shown(series[codes < 0].iloc[0])}, which is not among "
+            f"those of the fit: {listing(order, 8)}. Recode such rows, or set them to NaN."
+        )
+    return pd.Series(pd.Categorical.from_codes(codes, order, ordered=True), name=series.name)
+
+
 def _interpreted(label: str, value: Any, count: int) -> Column | Basis:
     """What a function returned, as one column or several."""
     value = getattr(value, "__wrapped__", value)  # formulaic wraps what its transforms return
@@ -297,7 +367,7 @@ def _interpreted(label: str, value: Any, count: int) -> Column | Basis:
     return Column(label, pd.Series(value, copy=False))
 
 
-def _agree(whole: Column | Basis, rows: Array, part: Column | Basis) -> bool:
+def _agree(whole: Column | Basis, rows: Array | slice, part: Column | Basis) -> bool:
     def columns(found: Column | Basis, rows: Array | slice) -> list[Any]:
         if isinstance(found, Basis):
             return [values[rows] for values in found.columns]

@@ -98,6 +98,7 @@ class _Examination:
         self.found["durbin_watson"] = tests.durbin_watson(fit, residuals, pairs)
         self.found["breusch_godfrey"] = tests.breusch_godfrey(fit, residuals, pairs)
         self.found["jarque_bera"], self.kurtosis = tests.jarque_bera(residuals)
+        self.exact: list[Any] = []
         self.outliers, self.influential = self._rows()
         self.inflation = term_inflation(fit)["adjusted"] ** 2
         self.found["vif"] = Outcome(self.inflation.max(), size=self.inflation.max() ** 0.5)
@@ -113,10 +114,15 @@ class _Examination:
         worst, moving = largest(studentised, 1000), largest(distances, 1000)
         corrected = influence.outlier_pvalues(worst)[1]
         outliers, influential = worst[corrected < 0.05], moving[distances[moving] > 0.5]
-        if len(worst):
+        if len(sole := influence.sole_residuals):
+            outliers = sole
+            self.found["outliers"] = Outcome(pvalue=0.0, size=len(sole))
+        elif len(worst):
             self.found["outliers"] = Outcome(
                 studentised[worst[0]], corrected[0], size=len(outliers)
             )
+        alone = absorption_of(self.fit).singletons if self.fit.effects else np.False_
+        self.exact = influence.index[influence.exact & ~alone].tolist()
         if len(moving):
             self.found["cooks_distance"] = Outcome(distances[moving[0]], size=len(influential))
         return influence.index[outliers].tolist(), influence.index[influential].tolist()
@@ -199,9 +205,11 @@ class _Examination:
     def unusual_rows(self) -> Iterator[Finding]:
         if self.outliers:
             rows, response = _code(self.outliers[:_MOST_ROWS]), self.formula.expressions[0].source
-            text = (
-                f"Row {listing(self.outliers)}: up to {abs(self.found['outliers'].statistic):.1f} "
-                "standard errors from the fit, more than chance explains."
+            size = abs(self.found["outliers"].statistic)
+            text = f"Row {listing(self.outliers)}: " + (
+                "without it, the fit would be perfect."
+                if math.isnan(size)
+                else f"up to {size:.3g} standard errors from the fit, more than chance explains."
             )
             winsorised = f"result.refit({self.formula.written(f'winsorize({response})')!r})"
             yield Finding(
@@ -265,6 +273,11 @@ def examine(fit: Fit, time: Any, group: Any) -> Checks:
     notes = []
     if fit.weights is not None or fit.correlated:
         notes.append("The tests use the residuals after weighting or whitening.")
+    if it.exact:
+        notes.append(
+            f"Row {listing(it.exact)} has leverage 1: it alone decides a coefficient, so no check "
+            "can judge it. Look at its values, unless it has a dummy or level of its own."
+        )
     if undefined := [name for name, outcome in it.found.items() if math.isnan(outcome.statistic)]:
         notes.append(
             f"Not defined for this model, or with so few rows: {listing(undefined, 10, False)}."

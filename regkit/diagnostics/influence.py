@@ -10,8 +10,15 @@ from regkit.errors import listing, warn
 from regkit.estimators.absorbed import absorption_of
 from regkit.fit import Fit
 from regkit.inference.distributions import f_pvalue, t_pvalue
-from regkit.inference.projection import orthonormal_rows, quadratic_form, whitened_residuals
+from regkit.inference.projection import (
+    leverage_rounding,
+    orthonormal_rows,
+    outside,
+    quadratic_form,
+    whitened_residuals,
+)
 from regkit.linalg.factor import squared_norms
+from regkit.linalg.subspace import remove
 from regkit.runtime import cached_property, in_threads
 
 
@@ -52,7 +59,7 @@ class Influence:
             leverage = rows.each(lambda _, block: form(block))
         if fit.effects:
             leverage += absorption_of(fit).leverage
-        exact = leverage > 1 - 1e-10
+        self.exact = exact = leverage > 1 - leverage_rounding(fit)
         self.hat_matrix_diag = np.where(exact, 1.0, leverage)
         self._left = np.where(exact, np.nan, 1 - leverage)
         self._scale = fit.scale or np.nan
@@ -75,7 +82,19 @@ class Influence:
     def _deleted_scale(self) -> Array:
         fit = self._fit
         left = fit.ssr - self._residuals**2 / self._left
-        return np.where(left > 1e-13 * fit.ssr, left, np.nan) / (fit.df_resid - 1 or np.nan)
+        for row in np.flatnonzero(left < 1e-6 * fit.ssr)[:10]:
+            # The row holds nearly all of the sum of squares, so the difference has lost its digits.
+            dummy = outside(fit, fit.rows.weigh(np.eye(1, fit.nobs, row).T))
+            rest = remove(dummy / np.linalg.norm(dummy), whitened_residuals(fit))
+            left[row] = rest @ rest
+        rounding = 1e-27 * fit.uncentered_tss
+        return np.where(left > rounding, left, np.nan) / (fit.df_resid - 1 or np.nan)
+
+    @property
+    def sole_residuals(self) -> Array:
+        """Rows without which the fit would be perfect, so that no variance is left to judge by."""
+        undefined = np.isnan(self._deleted_scale) & ~self.exact
+        return np.flatnonzero(undefined & (self._fit.df_resid > 1) & (self._fit.ssr > 0))
 
     @cached_property
     def resid_studentized_external(self) -> Array:
@@ -84,7 +103,12 @@ class Influence:
     @cached_property
     def distances(self) -> Array:
         """Cook's distances alone."""
-        return self.resid_studentized_internal**2 * self.hat_matrix_diag / self._left / self._fit.df
+        return (
+            self.resid_studentized_internal**2
+            * self.hat_matrix_diag
+            / self._left
+            / (self._fit.df or np.nan)
+        )
 
     @property
     def cooks_distance(self) -> tuple[Array, Array]:

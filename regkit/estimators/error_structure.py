@@ -74,7 +74,9 @@ def fit_ar1(rows: Rows, errors: AR1) -> Fit:
     if errors.rho is None and abs(rho) > 0.9999:
         warnings += ("rho is at its limit, as for a random walk. Consider differencing the data.",)
     details = (("Errors", f"AR(1){where}, rho = {rho:.4g} ({how})"),)
-    return replace(fit, rho=rho, details=details, warnings=warnings)
+    return replace(
+        fit, rho=rho, error_df=int(errors.rho is None), details=details, warnings=warnings
+    )
 
 
 def _estimate_rho(rows: Rows, previous: Array, gaps: Array) -> float:
@@ -193,5 +195,6 @@ def fit_feasible(rows: Rows) -> Fit:
     return replace(
         least_squares(weighted, "WLS"),
         details=(("Weights", "estimated, as 1 / exp(fit of log squared residuals)"),),
+        error_df=triangle.rank - 1,
         log_variance=np.nan_to_num(triangle.params),
     )

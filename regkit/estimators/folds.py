@@ -1,11 +1,11 @@
-"""Dividing rows into folds, and the training factor and test error of each."""
+"""Dividing rows into folds."""
 
 import copy
 import numbers
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,9 @@ from regkit.arrays import Array
 from regkit.design.columns import narrowed, plain_levels, sort_order, spread_out
 from regkit.design.labels import group_codes, moments_in_time
 from regkit.design.partitions import Sample
-from regkit.design.reduction import factor_of, factor_of_rows, is_wide, triangulate
 from regkit.design.rows import Rows
 from regkit.design.table import Table
 from regkit.errors import RegkitError, check_count, counted
-from regkit.linalg.factor import Factor, squared_norms
-from regkit.linalg.moments import Moments, exact_gram
 
 _FOLD = "(fold)"
 
@@ -158,117 +155,3 @@ class Folds:
 
 def fold_ids(rows: Rows) -> Array:
     return rows.used(rows.table.column(_FOLD).numbers)
-
-
-# A fold's training factor, and a function from sets of coefficients (one per row) to their
-# weighted sums of squared errors on the held-out rows, with the weight of those rows.
-Split = tuple[Factor, Callable[[Array], tuple[Array, float]]]
-
-
-def _to_errors(sample: Sample, coefficients: Array) -> Array:
-    return sample.design.coding.to_raw(np.vstack([-coefficients.T, np.ones(len(coefficients))]))
-
-
-def _errors_on(test: Sample, coefficients: Array) -> tuple[Array, float]:
-    combinations = _to_errors(test, coefficients)
-
-    def sums(rows: Rows) -> Array:
-        return rows.total(
-            lambda _, block: squared_norms(
-                np.vstack([block.times(combinations).T, block.dense[:, 0]])
-            )
-        )
-
-    found = test.reduce(sums)
-    return found[:-1], found[-1]
-
-
-def splitter(folds: Folds) -> tuple[Factor, Callable[[int], Split]]:
-    """The factor of all rows, and the quickest way to each fold's split."""
-    sample, width = folds.sample, folds.sample.design.layout.width
-    if not sample.design.learns:
-        if isinstance(sample, Rows) and is_wide(sample):
-            return _split_rows(folds, sample)
-        if folds.count * width**2 <= 1e8:
-            return _split_sums(folds)
-
-    def split(fold: int) -> Split:
-        train = folds.train(fold)
-        return factor_of(train), partial(_errors_on, folds.test(fold, train))
-
-    return factor_of(sample), split
-
-
-def _split_rows(folds: Folds, rows: Rows) -> tuple[Factor, Callable[[int], Split]]:
-    raw, ids = rows.matrix(), fold_ids(rows)
-
-    def split(fold: int) -> Split:
-        test = raw[ids == fold]
-
-        def errors(coefficients: Array) -> tuple[Array, float]:
-            combinations = _to_errors(rows, coefficients)
-            active = combinations.any(axis=1)
-            return squared_norms((test[:, active] @ combinations[active]).T), test[:, 0] @ test[
-                :, 0
-            ]
-
-        return factor_of_rows(rows, raw.T.compress(folds.is_training(ids, fold), axis=1).T), errors
-
-    return factor_of_rows(rows, raw), split
-
-
-def _split_sums(folds: Folds) -> tuple[Factor, Callable[[int], Split]]:
-    """One pass gives each fold's cross-products; every training factor is a sum of them."""
-    sample, size = folds.sample, folds.held_out.stop
-    design, everyone = sample.design, np.arange(size)
-
-    def products(rows: Rows) -> tuple[Array, Array]:
-        return rows.grouped_products(fold_ids(rows), size), np.bincount(
-            fold_ids(rows), minlength=size
-        )
-
-    grams, counts = sample.reduce(products, lambda a, b: (a[0] + b[0], a[1] + b[1]))
-    whole = Moments(grams.sum(axis=0), sample.shift, sample.count)
-    design.check_range(whole.gram)
-    if not counts.all():
-        raise RegkitError("A fold has no rows. Use fewer folds, or give them as a column.")
-
-    @cache
-    def exact() -> Array:
-        def sums(rows: Rows) -> Array:
-            ids, places = fold_ids(rows), rows.used(np.arange(len(rows.table)))
-            parts = (rows.at_positions(places[ids == fold]) for fold in range(size))
-            return np.array([part.exact_sums(whole) for part in parts])
-
-        return sample.reduce(sums)
-
-    def factor(chosen: Array) -> tuple[Factor, bool]:
-        """The factor of some folds, and whether plain cross-products were good enough for it."""
-        asked = []
-
-        def halves() -> Any:
-            asked.append(True)
-            return exact_gram(exact().sum(axis=0, where=chosen[:, None, None, None]))
-
-        gram = np.tensordot(chosen.astype(float), grams, 1)
-        moments = Moments(gram, whole.shift, int(counts[chosen].sum()))
-        return triangulate(
-            moments, design.coding, design.formula.intercept, halves, whole
-        ), not asked
-
-    def split(fold: int) -> Split:
-        trained, quick = factor(folds.is_training(everyone, fold))
-        if not quick:
-            held = factor(everyone == fold)[0]
-
-        def errors(coefficients: Array) -> tuple[Array, float]:
-            if not quick:
-                left = held.matrix[:, -1] - coefficients @ held.matrix[:, :-1].T
-                return squared_norms(left), held.weight
-            combinations = _to_errors(sample, coefficients)
-            squares = np.einsum("ij,ij->j", combinations, grams[fold] @ combinations)
-            return squares.clip(0), grams[fold][0, 0]
-
-        return trained, errors
-
-    return factor(everyone >= 0)[0], split

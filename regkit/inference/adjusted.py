@@ -16,9 +16,23 @@ from regkit.design.table import DictTable
 from regkit.errors import RegkitError, check_choice
 from regkit.fit import Fit
 from regkit.inference.distributions import range_critical, range_pvalue, t_critical
-from regkit.inference.margins import check_columns, combination_table, level_rows, regressor_columns
+from regkit.inference.margins import (
+    check_columns,
+    combination_table,
+    example_rows,
+    level_rows,
+    regressor_columns,
+)
 
 _MOST_PAIRS = 200_000
+
+
+def _derived_levels(rows: Rows, users: Sequence[int]) -> tuple[list[Any], Array] | None:
+    """For a number that enters only as categories, as in ``I(x > 0)``: a row with each."""
+    variable = rows.design.variables[users[0]]
+    if len(users) > 1 or variable.levels is None or len(variable.expression.columns) > 1:
+        return None
+    return variable.levels, example_rows(rows, rows.values[users[0]][0], variable.size)
 
 
 class Grid:
@@ -27,12 +41,16 @@ class Grid:
     def __init__(self, fit: Fit, by: str | Sequence[str], at: Mapping[str, Any] | None) -> None:
         self.fit, rows = fit, fit.source.in_memory("Computing adjusted means")
         users, at = regressor_columns(rows), dict(at or {})
-        self.by = check_columns(by, list(users))
-        check_columns(list(at), list(users))
+        self.by = check_columns(fit, by, list(users))
+        if not self.by:
+            raise RegkitError("Name at least one column whose levels to show.")
+        check_columns(fit, [name for name in at if name not in users], list(users))
         self.values: dict[str, pd.Series] = {}
         labels = {}
         for name in fit.design.formula.predictors:
             column, found = rows.table.column(name), level_rows(rows, name, users.get(name, ()))
+            if found is None and name in users and name not in at:
+                found = _derived_levels(rows, users[name])
             if name in at:
                 values = pd.Series(
                     list(at[name]) if pd.api.types.is_list_like(at[name]) else [at[name]]
@@ -74,9 +92,8 @@ class Grid:
             raw = raw if isinstance(raw, np.ndarray) else raw.toarray()
             gradients[:, columns] = fit.design.coding.columns(raw)[:, columns]
         rows, averaging = self._rows(self._varying(formula.offsets))
-        return gradients, averaging @ (
-            np.zeros(rows.count) + rows.offset
-        ) + fit.factor.columns.shift[-1]
+        offsets = averaging @ (np.zeros(rows.count) + rows.offset)
+        return gradients, offsets + fit.factor.columns.shift[-1]
 
     def _varying(self, variables: Sequence[int]) -> tuple[str, ...]:
         names = {name for i in variables for name in self.fit.design.formula.expressions[i].columns}

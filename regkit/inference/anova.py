@@ -10,7 +10,7 @@ from regkit.design.reduction import triangle_of
 from regkit.errors import check_choice, listing, warn
 from regkit.fit import Fit
 from regkit.inference.covariance import same_covariance
-from regkit.inference.wald import Joint, covariance_of, joint_test
+from regkit.inference.wald import Joint, covariance_of, joint_test, wald_caption
 from regkit.linalg.subspace import lost_directions, remove, span
 
 _TYPES = {1: 1, 2: 2, 3: 3, "I": 1, "II": 2, "III": 3}
@@ -82,7 +82,7 @@ def anova(fit: Fit, kind: int | str) -> pd.DataFrame:
         warn(f"The F-test of {listing(labels, quote=False)} is NaN: {reason}.")
     rows.append((fit.ssr, fit.df_resid, np.nan, np.nan))  # type: ignore[arg-type]
     names = pd.Index(["sum_sq", "df", "F", "PR(>F)"])
-    names.name = None if covariance.inner is None else f"{covariance.kind} Wald tests"
+    names.name = wald_caption(fit)
     return pd.DataFrame(np.array(rows, dtype=float), [*formula.labels, "Residual"], names)
 
 

@@ -14,7 +14,8 @@ from regkit.design.labels import check_clusters, group_codes, is_nested
 from regkit.errors import RegkitError
 from regkit.estimators.absorbed import absorption_of
 from regkit.fit import Covariance, Fit
-from regkit.inference.projection import orthonormal_rows, whitened_residuals
+from regkit.inference.projection import leverage_rounding, orthonormal_rows, whitened_residuals
+from regkit.inference.scores import Scores
 from regkit.linalg.block import gram
 
 
@@ -64,7 +65,7 @@ def bell_mccaffrey(fit: Fit, name: str) -> Covariance:
             members = np.linalg.qr(members, mode="r")
         factors = members[:, :, :-1]
         values, vectors = np.linalg.eigh(factors @ core @ factors.transpose(0, 2, 1))
-        scale = np.where(values + 1 > 1e-10, values + 1, np.inf) ** -0.5
+        scale = np.where(values + 1 > leverage_rounding(fit), values + 1, np.inf) ** -0.5
         adjusted = (
             vectors
             * scale[:, None]
@@ -73,9 +74,12 @@ def bell_mccaffrey(fit: Fit, name: str) -> Covariance:
         scores.append(np.einsum("gr,grk->gk", members[:, :, -1], adjusted))
         batches.append((factors, adjusted))
     satterthwaite = _Satterthwaite(batches, core)
-    return Covariance(
-        description=f"CR2 by {name} ({clusters:,}), Satterthwaite df",
-        inner=gram(np.concatenate(scores)),
+    scoring = Scores(fit, raw=False)
+    scoring.matrix()  # to find the rows that the model fits exactly
+    return scoring.covariance(
+        f"CR2 by {name} ({clusters:,}), Satterthwaite df",
+        gram(np.concatenate(scores)),
+        scoring.exact_rows,
         clusters=clusters,
         coefficient_df=satterthwaite(fit.triangle.loadings),
         satterthwaite=satterthwaite,

@@ -72,6 +72,8 @@ def _linear(node: ast.expr, width: int) -> Array:
     result = np.zeros(width + 1)
     if isinstance(node, ast.Constant):
         result[-1] = ast.literal_eval(node)
+        if not np.isfinite(result[-1]):
+            raise OverflowError
         return result
     if isinstance(node, ast.Name):
         result[int(node.id[1:])] = 1.0

@@ -1,16 +1,18 @@
 """Average marginal effects and standardised coefficients."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from regkit.arrays import Array
-from regkit.design.columns import DATE, DURATION, FLAG, Column, spread_out, tidied, used_levels
-from regkit.design.facts import APPLY
+from regkit.design.columns import FLAG, Column, tidied, used_levels
+from regkit.design.derivatives import derivatives, evaluated_with
+from regkit.design.reduction import factor_of
 from regkit.design.rows import Rows
-from regkit.design.variables import Evaluator, Values
+from regkit.design.variables import Values
 from regkit.errors import RegkitError, listing, suggestion, warn
 from regkit.fit import Fit
 from regkit.inference.prediction import null_direction
@@ -28,11 +30,12 @@ def combination_table(
     if fit.covariance is None:
         return pd.DataFrame({"estimate": estimates}, index), np.nan
     if (null := null_direction(fit)) is not None:
-        unknown = (
-            np.abs(gradients @ null[0])
-            > 1e-6 * (np.abs(gradients) @ np.abs(null[0]))
-            + 1e-13 * np.abs(gradients).sum(axis=1) * np.abs(null[0]).max()
-        )
+        # Gradients are measured in units of their columns, so that no column's units matter.
+        norms = np.sqrt(squared_norms(fit.factor.matrix.T))[:-1]
+        norms = np.where(norms > 0, norms, fit.nobs**0.5 / np.maximum(np.abs(null[0]), 1e-300))
+        size = np.abs(gradients / norms).max(axis=1) * np.abs(null[0] * norms).max()
+        rounding = 1e-6 * np.abs(gradients) @ np.abs(null[0]) + 1e-11 * size
+        unknown = np.abs(gradients @ null[0]) > rounding
         estimates[unknown] = np.nan
         if unknown.any():
             warn(
@@ -69,9 +72,13 @@ def level_rows(rows: Rows, name: str, users: Sequence[int]) -> tuple[list[Any], 
         codes, levels = tidied(column.coded, used_levels(column.coded, rows.positions))
     else:
         return None
-    examples = np.zeros(len(levels), dtype=np.intp)
+    return levels, example_rows(rows, codes, len(levels))
+
+
+def example_rows(rows: Rows, codes: Array, count: int) -> Array:
+    examples = np.zeros(count, dtype=np.intp)
     examples[rows.used(codes)] = rows.used(np.arange(len(rows.table)))
-    return levels, examples
+    return examples
 
 
 def _means(rows: Rows, changes: dict[int, Values]) -> tuple[Array, float]:
@@ -80,13 +87,6 @@ def _means(rows: Rows, changes: dict[int, Values]) -> tuple[Array, float]:
     changed.shift = np.zeros(len(rows.shift))
     sums = changed.total(lambda _, block: block.cross(block.dense[:, :1]), plain=True)
     return sums[:, 0] / rows.count, float(np.mean(changed.offset))
-
-
-def _evaluated(rows: Rows, column: Column, users: Sequence[int]) -> dict[int, Values]:
-    evaluator = Evaluator(
-        rows.table.with_column(column.name, column), rows.positions, rows.design.scope
-    )
-    return {i: evaluator.apply(rows.design.variables[i], APPLY) for i in users}
 
 
 def _raw_columns(rows: Rows, variable: int) -> list[int]:
@@ -120,53 +120,12 @@ def _contrasts(
         yield f"{label}: {level} - {levels[0]}", mean - means[0][0], offset - means[0][1]
 
 
-def _derivatives(rows: Rows, name: str, users: Sequence[int]) -> dict[int, Values]:
-    """Each variable's derivative in each row, by central differences where it is computed."""
-    column, length = rows.table.column(name), len(rows.table)
-    computed = [i for i in users if rows.design.variables[i].expression.direct is None]
-    found = {i: [np.ones(length)] for i in users if i not in computed}
-    if not computed:
-        return found
-    x = rows.used(column.numbers).astype(float)
-    spread = x.std() or 1.0
-    step = 1e-5 * (np.minimum(np.abs(x), spread) if (x > 0).all() else np.full(len(x), spread))
-    step = np.maximum(step, 4 * np.spacing(np.abs(x)))
-    try:
-        if column.kind in (DATE, DURATION) and not all(
-            rows.design.variables[i].expression.row_wise for i in computed
-        ):
-            raise RegkitError("It is used as a calendar date.")
-        moved = [
-            Column(name, pd.Series(spread_out(x + d, rows.positions, length)))
-            for d in (step, -step)
-        ]
-        up, down = (_evaluated(rows, each, computed) for each in moved)
-    except RegkitError as error:
-        raise RegkitError(
-            f"The model has no derivative in {name!r} at some rows, so it has no average marginal "
-            f"effect. Name the other columns, or compare predictions instead. ({error})"
-        ) from error
-    ahead, behind = (x + step) - x, x - (x - step)
-    for i in computed:
-        found[i] = []
-        for high, middle, low in zip(
-            *([rows.used(v) for v in part[i]] for part in (up, rows.values, down))
-        ):
-            rise, fall = high - middle, middle - low
-            # At a jump, the slope is that of the side that the row belongs to.
-            jump = np.abs(rise - fall) > 1e-3 * middle.std()
-            one_sided = np.where(np.abs(rise) < np.abs(fall), rise / ahead, fall / behind)
-            slope = np.where(jump, one_sided, (high - low) / (ahead + behind))
-            found[i].append(spread_out(slope, rows.positions, length))
-    return found
-
-
 def _slope(rows: Rows, name: str, users: Sequence[int]) -> Effect:
     gradient, known = np.zeros(len(rows.shift)), 0.0
     if _stands_alone(rows, users) and rows.design.variables[users[0]].expression.direct:
         gradient[_raw_columns(rows, users[0])] = 1.0
         return name, gradient, known
-    for i, derivative in _derivatives(rows, name, users).items():  # the product rule
+    for i, derivative in derivatives(rows, name, users).items():  # the product rule
         if i in rows.design.formula.offsets:
             known += rows.used(derivative[0]).mean()
         else:
@@ -182,7 +141,7 @@ def _effects_of(rows: Rows, name: str, users: Sequence[int]) -> Iterator[Effect]
 
         def everyone_at(code: int) -> dict[int, Values]:
             values = column.series.iloc[np.full(length, examples[code])]
-            return _evaluated(rows, Column(name, values, column.kind), users)
+            return evaluated_with(rows, Column(name, values, column.kind), users)
 
         yield from _contrasts(rows, name, found[0], users, everyone_at)
         return
@@ -196,9 +155,22 @@ def _effects_of(rows: Rows, name: str, users: Sequence[int]) -> Iterator[Effect]
             )
 
 
-def check_columns(names: str | Sequence[str], known: Sequence[str]) -> list[str]:
-    names = [names] if isinstance(names, str) else list(names)
+def absorbed_columns(fit: Fit) -> set[str]:
+    formula = fit.design.formula
+    return {
+        name for term in formula.absorbed for i in term for name in formula.expressions[i].columns
+    }
+
+
+def check_columns(fit: Fit, names: str | Sequence[str], known: Sequence[str]) -> list[str]:
+    """The columns whose effects are asked for."""
+    names = [names] if isinstance(names, str) else list(dict.fromkeys(names))
     for name in names:
+        if name in absorbed_columns(fit):
+            raise RegkitError(
+                f"{name!r} is absorbed, so its effect has no standard error. Write it as a term, "
+                "as in 'y ~ x * C(year) | firm'."
+            )
         if name not in known:
             raise RegkitError(
                 f"No regressor uses a column {name!r}. {suggestion(str(name), known)}"
@@ -209,9 +181,11 @@ def check_columns(names: str | Sequence[str], known: Sequence[str]) -> list[str]
 def marginal_effects(fit: Fit, names: str | Sequence[str] | None, alpha: float) -> pd.DataFrame:
     rows = fit.source.in_memory("Computing marginal effects")
     users = regressor_columns(rows)
+    if names is None:
+        names = [name for name in users if name not in absorbed_columns(fit)]
     effects = {
         label: (gradient, known)
-        for name in (users if names is None else check_columns(names, list(users)))
+        for name in check_columns(fit, names, list(users))
         for label, gradient, known in _effects_of(rows, name, users[name])
     }
     raw = np.array([gradient for gradient, _ in effects.values()]).reshape(-1, len(rows.shift))
@@ -227,8 +201,19 @@ def standardising(fit: Fit) -> Array:
     return spreads[:-1] / (spreads[-1] or np.nan)
 
 
+def _as_recorded(fit: Fit) -> Fit:
+    """With a factor of the columns before whitening, and of the response with its offset."""
+    design = fit.design
+    if fit.effects or not (fit.correlated or design.formula.offsets):
+        return fit
+    plain = replace(design, formula=replace(design.formula, offsets=()))
+    return replace(
+        fit, factor=factor_of(fit.source.in_memory("Standardising").changed(design=plain))
+    )
+
+
 def standardised(fit: Fit, alpha: float) -> pd.DataFrame:
-    first, scale = int(fit.factor.columns.intercept), standardising(fit)
+    first, scale = int(fit.factor.columns.intercept), standardising(_as_recorded(fit))
     estimates, index = fit.params[first:] * scale, fit.design.index[first:]
     if fit.covariance is None:
         return pd.DataFrame({"estimate": estimates}, index)

@@ -92,7 +92,7 @@ def _by_projection(small: Fit, large: Fit, order: Array | None, every_column: bo
             whitened = plain if rows.weights is None else plain * np.sqrt(rows.weights)[:, None]
         return np.array([squared_norms(left.T), squared_norms(whitened.T)])
 
-    needs = sample.reader.columns
+    needs = sample.reader.needs
     found = large.reduce(
         _PURPOSE, lambda fit: coordinates(fit, fit.rows.weigh(probes(fit))), needs=needs
     )
@@ -112,7 +112,8 @@ def _by_projection(small: Fit, large: Fit, order: Array | None, every_column: bo
     return found
 
 
-def _step(small: Fit, large: Fit, largest: Fit) -> Joint:
+def nested_test(small: Fit, large: Fit, largest: Fit) -> Joint:
+    """A classical test takes its variance from the `largest` model of the chain."""
     order = matching_order(small, large)
     check_same_errors(small, large, order)
     robust, count = covariance_of(large).inner is not None, int(large.df - small.df)
@@ -150,7 +151,7 @@ def nested_tests(fits: Sequence[Fit]) -> tuple[pd.DataFrame, list[Joint], list[F
     for fit in fits:
         fit.least_squares("F-test")
     fits = sorted(fits, key=lambda fit: fit.df)
-    tests = [_step(small, large, fits[-1]) for small, large in itertools.pairwise(fits)]
+    tests = [nested_test(small, large, fits[-1]) for small, large in itertools.pairwise(fits)]
     for problem in dict.fromkeys(test.problem for test in tests if test.problem):
         warn(f"The F-test is NaN: {problem}.")
     ssr, aic, bic = np.array([(fit.ssr, fit.aic, fit.bic) for fit in fits]).T

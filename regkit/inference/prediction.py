@@ -2,6 +2,7 @@
 
 import ast
 import math
+import numbers
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,7 +12,8 @@ import pandas as pd
 
 from regkit.arrays import Array
 from regkit.design.columns import spread_out
-from regkit.design.expression import Masks
+from regkit.design.expression import Context, Masks, parse_expression
+from regkit.design.facts import APPLY
 from regkit.design.partitions import DaskTable
 from regkit.design.reader import Reader
 from regkit.design.rows import Rows
@@ -72,6 +74,7 @@ def on_new_data(
         data = data.to_dict() if data.name not in fit.design.formula.predictors else data.to_frame()
     if not is_dask(data):
         return function(fit, as_table(data))
+    data = data.to_frame() if data.ndim == 1 and hasattr(data, "to_frame") else data
     table, light = DaskTable(data), without_rows(fit)
     table.load([n for n in fit.design.formula.predictors if n not in fit.design.defaults])
     needs = (*needs, *fit.design.formula.predictors, fit.weights or "")
@@ -100,24 +103,26 @@ def predict(fit: Fit, table: Table) -> pd.Series:
 _LOG_BASES = {"log": math.e, "log1p": math.e, "log2": 2.0, "log10": 10.0}
 
 
-def logged_response(fit: Fit) -> tuple[float, float] | None:
-    """The base of the response's logarithm and the constant added inside it, if it is one."""
-    response = fit.design.formula.expressions[0]
-    if response.run is None:
+def logged_response(fit: Fit) -> tuple[float, float, float] | None:
+    """If the response is ``log(a * y + b)`` for a column y: the logarithm's base, a and b."""
+    response, masks = fit.design.formula.expressions[0], Masks()
+    if response.run is None or len(response.columns) != 1:
         return None
-    call = ast.parse(Masks().hide(response.source, strings=False).strip(), mode="eval").body
+    call = ast.parse(masks.hide(response.source, strings=False).strip(), mode="eval").body
     if not isinstance(call, ast.Call) or len(call.args) != 1 or call.keywords:
         return None
-    name, inside = ast.unparse(call.func).removeprefix("np.").removeprefix("numpy."), call.args[0]
-    if name not in _LOG_BASES or name in fit.design.scope:
+    name = ast.unparse(call.func).removeprefix("np.").removeprefix("numpy.")
+    inside = parse_expression(masks.reveal(ast.unparse(call.args[0])), response.columns)
+    if name not in _LOG_BASES or name in fit.design.scope or inside.calls or not inside.row_wise:
         return None
-    added = float(name == "log1p")
-    if isinstance(inside, ast.BinOp) and isinstance(inside.op, ast.Add | ast.Sub):
-        sides = [inside.right, inside.left] if isinstance(inside.op, ast.Add) else [inside.right]
-        values = [getattr(s, "value", fit.design.scope.get(getattr(s, "id", ""))) for s in sides]
-        constant = next((v for v in values if isinstance(v, int | float)), 0.0)
-        added += constant if isinstance(inside.op, ast.Add) else -constant
-    return _LOG_BASES[name], added
+    assert inside.run is not None
+    y = np.array([0.0, 2.0**60, 1.0, -3.0, 1e6])
+    with np.errstate(all="ignore"):
+        values = inside.run(Context({response.columns[0]: y}, fit.design.scope, {}, APPLY))
+        slope, added = (values[1] - values[0]) / y[1], values[0]
+        if not (slope and np.allclose(values, slope * y + added)):
+            return None
+    return _LOG_BASES[name], float(slope), float(added) + (name == "log1p")
 
 
 def smearing(fit: Fit) -> float | None:
@@ -134,10 +139,12 @@ def to_original_scale(fit: Fit, predictions: Any) -> Any:
     logged = logged_response(fit)
     if logged is None:
         raise RegkitError(
-            f"scale='original' needs a logged response, such as log(wage); this model's is "
+            "scale='original' needs a logged response of one column, such as log(wage + 1); "
+            "this model's is "
             f"{fit.design.response}."
         )
-    return logged[0] ** predictions * smearing(fit) - logged[1]
+    base, slope, added = logged
+    return (base**predictions * smearing(fit) - added) / slope
 
 
 def _new_weights(fit: Fit, rows: Rows, weights: Any) -> Any:
@@ -149,7 +156,7 @@ def _new_weights(fit: Fit, rows: Rows, weights: Any) -> Any:
         return np.exp(-plain.each(lambda _, block: block.times(raw), plain=True))
     if weights is None and fit.weights is None:
         return np.nan if fit.correlated and fit.rho is None else 1.0
-    if isinstance(weights, int | float):
+    if isinstance(weights, numbers.Real):
         weights = np.full(len(rows.table), weights)
     table, name = (
         (rows.table, fit.weights) if weights is None else rows.table.attach(weights, "weights")

@@ -35,6 +35,12 @@ def raw_products_suffice(fit: Fit, count: int) -> bool:
     return count > max(width, 1e5 / width) and fit.triangle.inflation.max(initial=1) < 1e5
 
 
+def leverage_rounding(fit: Fit) -> float:
+    """A leverage closer than this to 1 cannot be told from it."""
+    inflation = fit.triangle.inflation.max(initial=1)
+    return 1e-9 if fit.effects else max(1e-12, 1e-14 * float(inflation) ** 0.5)
+
+
 def quadratic_form(fit: Fit, count: int, inner: Array | None = None) -> Callable[[Block], Array]:
     """``q @ inner @ q`` for each of `count` rows, with q the row in the orthonormal basis."""
     basis = fit.to_basis

@@ -25,6 +25,12 @@ def covariance_of(fit: Fit) -> Covariance:
     return fit.least_squares("standard errors, tests or intervals")[1]
 
 
+def wald_caption(fit: Fit) -> str | None:
+    """For the corner of a table of tests, if they are not the classical ones."""
+    covariance = covariance_of(fit)
+    return None if covariance.inner is None else f"{covariance.kind} Wald tests"
+
+
 def screened(fit: Fit, variances: Array, classical: Array, blind: Array | None) -> Array:
     """Robust variances, with NaN for those that the data cannot support."""
     unsupported = variances < _VANISHING * fit.scale * classical

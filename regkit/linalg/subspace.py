@@ -1,7 +1,7 @@
 """Orthonormal bases of small matrices whose rank is in doubt."""
 
 import numpy as np
-from scipy.linalg import qr
+from scipy.linalg import lapack, qr
 
 from regkit.arrays import Array
 from regkit.linalg.factor import Triangle, squared_norms
@@ -25,6 +25,24 @@ def span(columns: Array, floor: Array | None = None) -> Array:
         columns[:, live] / floor[live], mode="economic", pivoting=True, check_finite=False
     )
     return basis[:, np.abs(triangle.diagonal()) > 1]
+
+
+def singular_triples(columns: Array) -> tuple[Array, Array, Array]:
+    """The thin SVD without its null directions, whatever the columns' units."""
+    norms = np.sqrt(squared_norms(columns.T))
+    live = np.flatnonzero(norms)
+    if not len(live):
+        return np.zeros((len(columns), 0)), np.zeros(0), np.zeros((0, len(norms)))
+    if norms.max() < 1e5 * norms[live].min():
+        u, d, vt = np.linalg.svd(columns, full_matrices=False)
+        rank = np.count_nonzero(d > 1e-13 * d[0])
+        return u[:, :rank], d[:rank], vt[:rank]
+    # Jacobi's method is slower, but as accurate for small values as for large ones.
+    tall = len(columns) >= len(norms)
+    d, u, v, scaling, _, _ = lapack.dgejsv(columns if tall else columns.T, joba=2, jobr=0, jobp=0)
+    u, v = (u, v) if tall else (v, u)
+    rank = np.linalg.matrix_rank(columns[:, live] / norms[live], 1e-13)
+    return u[:, :rank], d[:rank] * scaling[0] / scaling[1], v[:, :rank].T
 
 
 def remove(basis: Array, columns: Array) -> Array:

@@ -81,4 +81,4 @@ class AR1Whitening:
             column / self.spread - np.bincount(self.previous, passed * column, count)
             for column in whitened.T
         ]
-        return (np.array(columns) / np.sqrt(precision)).T
+        return (np.reshape(columns, (-1, count)) / np.sqrt(precision)).T

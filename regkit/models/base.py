@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from regkit.arrays import Array
-from regkit.design.columns import FLAG, spread_out
+from regkit.design.columns import spread_out
 from regkit.design.expression import lookup
 from regkit.design.formula import Formula, parse_formula
 from regkit.design.partitions import Sample, open_table, read
@@ -65,16 +65,23 @@ class Estimator:
     ) -> None:
         check_choice("missing", missing, ("drop", "raise"))
         table, filters = open_data(formula, data), []
-        if weights is not None:
-            table, weights = table.attach(weights, "weights")
+        if isinstance(weights, str):
+            table = table.attach(weights, "weights")[0]
         if subset is not None:
             table, name = table.attach(_subset_mask(table, subset), "subset")
             filters.append((name, "outside the subset"))
+        reader = Reader(*self._bind(table, formula, context), filters=tuple(filters))
+        if weights is not None and not isinstance(weights, str):
+            # Weights made from an earlier fit cover only the rows that it used.
+            partial_cover = isinstance(table, Table) and np.shape(weights) != (len(table),)
+            used = reader.select(table)[0] if partial_cover else None
+            table, weights = table.attach(weights, "weights", used)
         self._table, self._strict = table, missing == "raise"
-        self._reader = Reader(*self._bind(formula, context), weights, filters=tuple(filters))
+        self._reader = replace(reader, weights=weights)
 
-    def _bind(self, text: str, context: Mapping[str, Any] | None) -> tuple[Formula, Scope]:
-        table = self._table
+    def _bind(
+        self, table: Any, text: str, context: Mapping[str, Any] | None
+    ) -> tuple[Formula, Scope]:
         formula = parse_formula(text, table.names, table.reserved)
         table.load(formula.columns)
         if not formula.computed:
@@ -168,7 +175,7 @@ class Estimator:
         model = self._settled(fit)
         reader, table = model._reader, model._table
         if text is not None:
-            formula, scope = model._bind(text, {**caller_names(), **reader.scope})
+            formula, scope = model._bind(table, text, {**caller_names(), **reader.scope})
             reader = replace(reader, formula=formula, scope=scope)
         if drop:
             rows, name = fit.source.in_memory("Naming rows"), f"(kept {len(reader.filters)})"
@@ -241,19 +248,13 @@ def _usable(readers: Sequence[Reader], table: Table) -> Array:
 
 
 def _subset_mask(table: Any, subset: Any) -> Any:
-    if not isinstance(table, Table):
+    if not isinstance(table, Table) or isinstance(subset, str):
         return subset
-    if isinstance(subset, str):
-        if table.column(subset).kind != FLAG:
-            raise RegkitError(
-                f"subset names {subset!r}, which must hold True and False. Compare it first."
-            )
-        return subset
-    if pd.api.types.infer_dtype(pd.Series(subset)) == "boolean":
-        return subset
-    labels = pd.Index(subset)
-    if not labels.is_unique or not labels.isin(table.index).all():
-        raise RegkitError(
-            "subset must be True or False for each row, or distinct labels of the data's index."
-        )
-    return table.index.isin(labels)
+    if np.ndim(subset) == 1:
+        if pd.api.types.infer_dtype(pd.Series(subset)) == "boolean":
+            return subset
+        if (labels := pd.Index(subset)).is_unique and labels.isin(table.index).all():
+            return table.index.isin(labels)
+    raise RegkitError(
+        "subset must be True or False for each row, or distinct labels of the data's index."
+    )

@@ -1,5 +1,6 @@
 """OLS, WLS and GLS."""
 
+import numbers
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -106,7 +107,7 @@ class WLS(LeastSquares):
                 "weights='feasible' could mean the column of that name. Rename the column to "
                 "estimate the weights, or pass data['feasible'] to use it."
             )
-        if isinstance(weights, int | float) and not isinstance(table, DaskTable):
+        if isinstance(weights, numbers.Real) and not isinstance(table, DaskTable):
             weights = np.full(len(table), weights)
         super().__init__(formula, table, weights=None if self._feasible else weights, **options)
 

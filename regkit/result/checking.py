@@ -131,8 +131,8 @@ class Checking(Values):
         Parameters
         ----------
         terms : str or list of str
-            As on the right of a formula. An interaction is tried only if the model has its
-            margins.
+            As on the right of a formula. An interaction waits until the model has those of its
+            margins that are among the terms.
 
         Examples
         --------

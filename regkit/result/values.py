@@ -1,6 +1,7 @@
 """A result's numbers: by coefficient, for the model and by row."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -28,6 +29,10 @@ class Unavailable(RegkitError, AttributeError):
 
 def _of_fit(name: str, doc: str) -> Any:
     return property(lambda self: getattr(self._fit, name), doc=doc)
+
+
+def _labelled(function: Callable[[Fit], Array], fit: Fit) -> pd.Series:
+    return pd.Series(function(fit), fit.rows.index, copy=False)
 
 
 def _fitted(fit: Fit) -> Array:
@@ -173,9 +178,7 @@ class Values:
         return pd.DataFrame(wald.coefficient_covariance(self._fit), design.index, design.index)
 
     def _by_row(self, function: Callable[[Fit], Array], purpose: str) -> Any:
-        def labelled(fit: Fit) -> pd.Series:
-            return pd.Series(function(fit), fit.rows.index, copy=False)
-
+        labelled = partial(_labelled, function)
         sample = self._fit.sample(purpose)
         if isinstance(sample, Rows):
             return labelled(self._fit)

@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy.linalg import qr
 
 from regkit.arrays import Array
@@ -152,15 +151,3 @@ class Model:
         for i in np.flatnonzero(ssr < 1e-8 * self.ssr):  # the subtraction has lost its digits
             ssr[i] = Model(space, [*self.terms, terms[i]]).ssr
         return ssr, self.df + added
-
-
-def term_table(space: Space, terms: Collection[int], adding: bool) -> pd.DataFrame:
-    """The model with the given terms, then with each eligible term added or dropped."""
-    model = Model(space, terms)
-    changed = model.addable() if adding else model.droppable()
-    ssr, df = model.after_adding(changed) if adding else model.after_dropping(changed)
-    ssr, df = np.append(model.ssr, ssr), np.append(model.df, df)
-    defined = np.where(ssr > space.least, 1.0, np.nan)
-    columns = {"df": np.abs(df - model.df), "sum_sq": np.abs(ssr - model.ssr), "ssr": ssr}
-    columns |= {name: space.criterion(name, ssr, df) * defined for name in ("aic", "bic")}
-    return pd.DataFrame(columns, ["(none)", *(space.formula.labels[t] for t in changed)])

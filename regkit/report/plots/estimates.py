@@ -84,7 +84,7 @@ def effect(
 ) -> Any:
     rows, at = fit.source.in_memory("This plot"), dict(at or {})
     users = regressor_columns(rows)
-    check_columns([name] if by is None else [name, by], list(users))
+    check_columns(fit, [name] if by is None else [name, by], list(users))
     numeric = level_rows(rows, name, users[name]) is None
     if numeric and name not in at:
         column = rows.table.column(name)

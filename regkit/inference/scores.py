@@ -1,0 +1,90 @@
+"""Scores: each row times its residual. In the fit's orthonormal basis the bread of a sandwich is
+the identity, so every robust covariance is a sum of outer products of these."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from regkit import limits
+from regkit.arrays import Array
+from regkit.errors import listing
+from regkit.estimators.absorbed import absorption_of
+from regkit.fit import Covariance, Fit
+from regkit.inference.projection import leverage_rounding, raw_products_suffice
+from regkit.linalg.block import Block
+from regkit.linalg.factor import squared_norms
+
+PURPOSE = "A robust covariance"
+
+
+class Scores:
+    """In raw columns if that is accurate, else in orthonormal ones.
+
+    A row with leverage 1 has no residual whatever its variance. Those met are noted in `exact`.
+    """
+
+    def __init__(self, fit: Fit, raw: bool = True) -> None:
+        self.fit, self.raw = fit, raw and raw_products_suffice(fit, fit.nobs)
+        self.width = fit.to_basis.shape[0 if self.raw else 1]
+        self.exact: dict[int, Array] = {}
+
+    def of(self, where: slice, block: Block, power: int = 0, leverage: Any = None) -> Block:
+        """With `power`, residuals are divided by ``(1 - leverage(block)) ** (power / 2)``."""
+        fit = self.fit
+        residuals = block.times(fit.to_residual)
+        if power:
+            absorbed = absorption_of(fit).leverage[where] if fit.effects else 0
+            left = 1 - leverage(block) - absorbed
+            suspects = np.flatnonzero(left < 1e-6)
+        else:
+            suspects = np.flatnonzero(np.abs(residuals) < 1e-6 * math.sqrt(fit.ssr / fit.nobs))
+        if len(suspects):
+            closer = self._left(where.start + suspects, block[suspects].times(fit.to_basis))
+            if power:
+                left[suspects] = closer
+        if power:
+            residuals /= left if power == 2 else np.sqrt(left)
+        return (block if self.raw else Block(block.times(fit.to_basis))).scale(residuals)
+
+    def _left(self, rows: Array, q: Array) -> Array:
+        """One less the leverage of some rows; infinite for those that the model fits exactly."""
+        fit, own = self.fit, squared_norms(q)
+        left, telling = 1 - own, own > 1e-9
+        if fit.effects:
+            absorption = absorption_of(fit)
+            if telling.any() and absorption.rest <= limits.ABSORBED_DENSE:
+                left -= absorption.leverage[rows]
+            left[~telling] = 0.0  # the effects alone fit these, and no slope depends on them
+        exact = left < leverage_rounding(fit)
+        self.exact.update(zip(rows[exact & telling].tolist(), q[exact & telling]))
+        return np.where(exact, np.inf, left)
+
+    @property
+    def exact_rows(self) -> list[tuple[str, Array]]:
+        return [(self.fit.rows.label(row), self.exact[row]) for row in sorted(self.exact)]
+
+    def matrix(self) -> Array:
+        """All rows' scores at once."""
+        self.fit.rows.check_cells(self.width)
+        return self.fit.rows.each(lambda *item: self.of(*item).solid(), self.width)
+
+    def covariance(
+        self, description: str, meat: Array, exact: list[tuple[str, Array]], **others: Any
+    ) -> Covariance:
+        inner = self.fit.to_basis.T @ meat @ self.fit.to_basis if self.raw else meat
+        if exact:
+            labels, directions = zip(*exact)
+            others["blind"] = np.array(directions).T
+            others["warnings"] = (
+                f"The model fits row {listing(labels, quote=False)} exactly (leverage 1), so the "
+                "residuals say nothing of the variance there. Robust errors and tests that depend "
+                "on it are NaN.",
+            )
+        return Covariance(description=description, inner=inner, **others)
+
+
+def informative_rows(fit: Fit) -> Array | None:
+    """The rows that are not singletons of absorbed effects, or None if that is all of them."""
+    alone = absorption_of(fit).singletons if fit.effects else None
+    return np.flatnonzero(~alone) if alone is not None and alone.any() else None
