@@ -57,6 +57,7 @@ def main(sizes):
     )
     with tempfile.TemporaryDirectory() as folder, cluster, Client(cluster) as client:
         client.gather([client.submit(write_part, folder, number) for number in range(max(sizes))])
+        client.restart()  # so that writing does not count in the workers' memory
         for size in sizes:
             frame = dd.read_parquet(sorted(Path(folder).iterdir())[:size])
             reading = best_time(frame[COLUMNS].map_partitions(lambda part: part.head(1)).compute)[1]

@@ -301,7 +301,7 @@ def test_expressions_see_columns_as_the_user_does(sim):
 def test_new_rows_take_the_fits_order_and_time_zone(sim):
     times = pd.date_range("2020-01-01", periods=200, freq="7h", tz="Asia/Tokyo")
     data = sim.assign(g=pd.Categorical(sim.g, list("dacb"), ordered=True), time=times)
-    result = rk.OLS("y ~ I(g >= 'c') + C(time.dt.dayofweek)", data).fit()
+    result = rk.OLS("y ~ I(g >= 'c') + C(time.dt.hour)", data).fit()
     close(result.predict(sim.assign(time=times.tz_convert("UTC"))), result.fittedvalues)
 
 

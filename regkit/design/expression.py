@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 
 from regkit.design.facts import LEARN, SHARE, Facts
-from regkit.design.transforms import LEARNING, OTHER, ROW_WISE, SAFE_ATTRIBUTES, stateful
+from regkit.design.transforms import LEARNING, OTHER, ROW_WISE, SAFE_ATTRIBUTES, power, stateful
 from regkit.errors import RegkitError
 
 _QUOTED_OR_WORD = re.compile(
@@ -28,7 +28,7 @@ _MASK = re.compile(r"_rk(\d+)_")
 _ARITHMETIC = {
     ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul,
     ast.Div: operator.truediv, ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod,
-    ast.Pow: lambda a, b: (np.float64(a) if isinstance(a, int | float) else a) ** b,
+    ast.Pow: power,
     ast.USub: operator.neg, ast.UAdd: operator.pos,
 }  # fmt: skip
 _LOGIC = {

@@ -1,6 +1,7 @@
 """The functions that a formula can call by name."""
 
 import copy
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -52,6 +53,21 @@ def _check_size(setting: str, value: Any, least: int) -> None:
         )
 
 
+def power(base: Any, exponent: Any) -> Any:
+    """Whole powers of whole numbers by multiplying: numpy's vectorised pow can be a digit off."""
+    if isinstance(base, int | float):
+        return np.float64(base) ** exponent
+    floats = getattr(base, "dtype", None) == np.dtype(float)
+    if (
+        floats
+        and isinstance(exponent, int)
+        and 2 < exponent <= 20
+        and (np.floor(base) == base).all()
+    ):
+        return math.prod([base] * exponent)
+    return base**exponent
+
+
 def scale(facts: Facts, x: Any, center: Any = True, scale: Any = True, ddof: float = 1) -> Array:
     values = as_floats(x)
     count, mean, squares = facts.spread(values)
@@ -83,7 +99,7 @@ def winsorize(facts: Facts, x: Any, lower: float = 0.01, upper: float | None = N
 def poly(facts: Facts, x: Any, degree: int = 1, raw: bool = False) -> Basis:
     _check_size("degree", degree, 1)
     if raw:
-        return _numbered([as_floats(x) ** power for power in range(1, degree + 1)], first=0)
+        return _numbered([power(as_floats(x), n) for n in range(1, degree + 1)], first=0)
     values = as_floats(x)
     count, mean, squares = facts.spread(values)
     z = (values - mean) / (np.sqrt(squares / count) or 1.0)
@@ -252,7 +268,8 @@ SAFE_ATTRIBUTES = frozenset(ROW_WISE) | {
     "pi", "e", "inf", "float64", "int64", "astype", "between", "isin", "map", "replace", "cut",
     "mean", "median", "std", "var", "min", "max", "sum", "quantile", "percentile", "array",
     "str", "lower", "upper", "strip", "contains", "startswith", "endswith", "len", "slice",
-    "dt", "year", "quarter", "month", "day", "dayofweek", "weekday", "dayofyear", "hour", "minute",
+    "dt", "year", "quarter", "month", "day", "dayofweek",
+    "day_of_week", "day_of_year", "weekday", "dayofyear", "hour", "minute",
     "days", "total_seconds", "day_name", "month_name", "Timestamp", "Timedelta",
     "to_datetime", "to_period", "select", "eq", "ne", "lt", "le", "gt", "ge",
     "treatment", "helmert", "diff", "poly", "SAS", "custom",
