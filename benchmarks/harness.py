@@ -102,4 +102,4 @@ def difference(ours, theirs):
 
 
 def seconds(value):
-    return f"{value * 1000:.3g} ms" if value < 1 else f"{value:.3g} s"
+    return f"{value * 1000:.3g} ms" if value < 0.9995 else f"{value:.3g} s"

@@ -60,7 +60,9 @@ def main(sizes):
         client.restart()  # so that writing does not count in the workers' memory
         for size in sizes:
             frame = dd.read_parquet(sorted(Path(folder).iterdir())[:size])
-            reading = best_time(frame[COLUMNS].map_partitions(lambda part: part.head(1)).compute)[1]
+            reading = best_time(
+                frame[COLUMNS].map_partitions(lambda part: pd.Series([part.size])).compute
+            )[1]
             result, fitting = best_time(rk.OLS("y ~ x0 + x1 + x2 + x3 + g", frame).fit)
             errors = (result.params[list(SLOPES)] - pd.Series(SLOPES)) / result.bse[list(SLOPES)]
             assert result.nobs == size * 1_000_000 and errors.abs().max() < 5

@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, TypeVar
 
 T = TypeVar("T")
@@ -51,6 +51,23 @@ def in_threads(function: Callable[[T], U], items: Sequence[T]) -> Iterator[U]:
     """Map over the items in order, on a few threads."""
     workers = _thread_count() if len(items) > 1 else 1
     return map(function, items) if workers < 2 else _pool(workers, os.getpid()).map(function, items)
+
+
+@functools.cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+def serial_blas(wanted: bool = True) -> AbstractContextManager[Any]:
+    """Keep BLAS to one thread while `in_threads` does the spreading.
+
+    Its idle threads spin for a while after each call, on the cores that ours need.
+    """
+    if wanted and _thread_count() > 1:
+        return _blas().limit(limits=1, user_api="blas")
+    return nullcontext()
 
 
 @contextmanager

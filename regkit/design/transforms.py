@@ -57,13 +57,8 @@ def power(base: Any, exponent: Any) -> Any:
     """Whole powers of whole numbers by multiplying: numpy's vectorised pow can be a digit off."""
     if isinstance(base, int | float):
         return np.float64(base) ** exponent
-    floats = getattr(base, "dtype", None) == np.dtype(float)
-    if (
-        floats
-        and isinstance(exponent, int)
-        and 2 < exponent <= 20
-        and (np.floor(base) == base).all()
-    ):
+    small = isinstance(exponent, int) and 2 < exponent <= 20
+    if small and getattr(base, "dtype", None) == np.dtype(float) and (np.floor(base) == base).all():
         return math.prod([base] * exponent)
     return base**exponent
 

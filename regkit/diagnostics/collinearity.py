@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from scipy.sparse.linalg import svds
 
 from regkit.arrays import Array
 from regkit.errors import RegkitError, listing, warn
@@ -55,7 +56,11 @@ def term_inflation(fit: Fit) -> pd.DataFrame:
         if len(own) and not undefined[own].any():
             log = np.log(singles[own[0]]) / 2
             if len(own) > 1:
-                log = _log_volume(columns[:, own]) + _log_volume(triangle.basis[own].T)
+                # A term and the rest inflate each other equally, so the narrower will do.
+                rest = np.setdiff1d(np.flatnonzero(~undefined), own)
+                whole = len(own) + len(rest) + triangle.columns.intercept == triangle.rank
+                side = rest if whole and len(rest) < len(own) else own
+                log = _log_volume(columns[:, side]) + _log_volume(triangle.basis[side].T)
             row[0], row[2] = np.exp(min(2 * log, 709)), np.exp(log / len(own))
     table = pd.DataFrame(values, list(design.formula.labels), ["vif", "df", "adjusted"])
     return table.astype({"df": int})
@@ -71,6 +76,14 @@ def checked_inflation(fit: Fit) -> pd.DataFrame:
     return table
 
 
+def _largest_singular_value(matrix: Array) -> float:
+    if len(matrix) < 300:
+        return float(np.linalg.norm(matrix, 2))
+    return float(
+        svds(matrix, 1, tol=1e-6, v0=np.ones(len(matrix)), return_singular_vectors=False)[0]
+    )
+
+
 def condition_number(fit: Fit, scaled: bool) -> float:
     """Of the weighted, uncentred columns that have estimates; `scaled` gives each unit length."""
     triangle = fit.triangle
@@ -82,4 +95,4 @@ def condition_number(fit: Fit, scaled: bool) -> float:
     norms = np.sqrt(squared_norms(columns.T)) if scaled else np.ones(triangle.rank)
     # The two norms stay accurate where the smallest singular value would be lost in rounding.
     inverse = triangle.loadings[triangle.kept] * norms[:, None]
-    return float(np.linalg.norm(columns / norms, 2) * np.linalg.norm(inverse, 2))
+    return _largest_singular_value(columns / norms) * _largest_singular_value(inverse)

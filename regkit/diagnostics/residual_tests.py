@@ -84,7 +84,8 @@ def unequal_variance(fit: Fit, residuals: Array, fitted: Array) -> tuple[Outcome
     if not slopes or not total > 1e-20 * count:
         return Outcome(), Outcome()
     to_basis = rows.design.coding.to_raw(np.vstack([triangle.basis, np.zeros(triangle.rank)]))
-    predicted = rows.each(lambda _, block: block.times(to_basis @ triangle.effects))
+    to_predicted = to_basis @ triangle.effects
+    predicted = rows.each(lambda _, block: block.times(to_predicted))
     low, high = np.quantile(predicted[:: count // 50_000 + 1], [0.2, 0.8])
     ratio = math.sqrt(
         squares[predicted >= high].mean() / max(squares[predicted <= low].mean(), 1e-12)

@@ -1,13 +1,15 @@
 """Ridge, Lasso and the elastic net: the choice of a penalty, and the record of the fit."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from regkit.arrays import Array
 from regkit.design.partitions import Sample
 from regkit.design.reduction import factor_of
+from regkit.design.rows import Rows
 from regkit.estimators.folds import Folds
 from regkit.estimators.least_squares import from_slopes, refuse_absorbed
 from regkit.estimators.leave_one_out import has_shortcut, left_one_out
@@ -15,9 +17,7 @@ from regkit.estimators.penalty_path import Path, Problem, Settings
 from regkit.estimators.splits import Split, splitter
 from regkit.fit import Fit, Penalty
 from regkit.linalg.factor import Factor
-from regkit.runtime import in_threads, tracked
-
-_FOLDS_AT_ONCE = 10
+from regkit.runtime import in_threads, serial_blas, tracked
 
 
 def _cross_validated(
@@ -25,16 +25,16 @@ def _cross_validated(
 ) -> tuple[Array, bool]:
     """The mean error of each penalty and its standard error, and whether all fits converged."""
 
-    def each_fold() -> Iterator[tuple[Array, float, bool]]:
-        # BLAS has threads of its own, so its work is kept apart from that of the solver's threads.
-        step = _FOLDS_AT_ONCE if threads else 1
-        for start in folds.held_out[::step]:
-            splits = [split(fold) for fold in folds.held_out[start - folds.held_out[0] :][:step]]
-            paths = list(in_threads(solve, [factor for factor, _ in splits]))
-            for (_, errors), path in zip(splits, paths):
-                yield *errors(path.coefficients), path.converged
+    def held_out(fold: int) -> tuple[Array, float, bool]:
+        factor, errors = split(fold)
+        path = solve(factor)
+        return *errors(path.coefficients), path.converged
 
-    found = tracked(each_fold(), "Cross-validating", folds.count, "fold")
+    each: Any = in_threads if threads else map
+    with serial_blas(threads):
+        found = list(
+            tracked(each(held_out, folds.held_out), "Cross-validating", folds.count, "fold")
+        )
     squares, weights, converged = map(np.array, zip(*found))
     mean = squares.sum(axis=0) / weights.sum()
     spread = weights @ (squares / weights[:, None] - mean) ** 2 / weights.sum()
@@ -47,16 +47,19 @@ def fit_penalised(sample: Sample, settings: Settings) -> Fit:
     exempt = np.isin(design.owners[design.owners >= 0], settings.unpenalized)
     exact_loo = has_shortcut(sample, settings)
     folds = None if rule is None or exact_loo else Folds(sample, rule)
-    factor, split = (factor_of(sample), None) if folds is None else splitter(folds)
-    problem, per_alpha = Problem(factor, settings, exempt), settings.lam_per_alpha(factor)
-    alphas = settings.alphas if settings.lams is None else settings.lams / per_alpha
-    alphas = problem.grid() if alphas is None else alphas
-    path = problem.path(alphas)
+    # Folds go to threads if each is worth the handing over, and several fit in memory.
+    cells = len(exempt) * min(len(exempt), sample.count)
+    threads = folds is not None and isinstance(sample, Rows) and 2500 < cells < 2e7
+    with serial_blas(threads and sample.count * cells < 2e9):
+        factor, split = (factor_of(sample), None) if folds is None else splitter(folds)
+        problem, per_alpha = Problem(factor, settings, exempt), settings.lam_per_alpha(factor)
+        alphas = settings.alphas if settings.lams is None else settings.lams / per_alpha
+        alphas = problem.grid() if alphas is None else alphas
+        path = problem.path(alphas)
     errors, converged, choice, chosen, warnings = None, path.converged, "given", 0, []
     if exact_loo:
         errors = left_one_out(sample, problem, alphas, path)
     elif folds is not None and split is not None:
-        threads = settings.l1_ratio == 1 and len(exempt) > 50 and factor.matrix.size < 5e6
         errors, settled = _cross_validated(
             folds, split, lambda part: Problem(part, settings, exempt).path(alphas), threads
         )

@@ -1,5 +1,6 @@
 """Each fold's training factor and held-out errors, with as few passes as can be."""
 
+import threading
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
@@ -98,14 +99,12 @@ def _split_sums(folds: Folds) -> tuple[Factor, Callable[[int], Split]]:
     if not counts.all():
         raise RegkitError("A fold has no rows. Use fewer folds, or give them as a column.")
 
-    @cache
-    def exact() -> Array:
-        def sums(rows: Rows) -> Array:
-            ids, places = fold_ids(rows), rows.used(np.arange(len(rows.table)))
-            parts = (rows.at_positions(places[ids == fold]) for fold in range(size))
-            return np.array([part.exact_sums(whole) for part in parts])
+    def exact_sums(rows: Rows) -> Array:
+        ids, places = fold_ids(rows), rows.used(np.arange(len(rows.table)))
+        parts = (rows.at_positions(places[ids == fold]) for fold in range(size))
+        return np.array([part.exact_sums(whole) for part in parts])
 
-        return sample.reduce(sums)
+    lock, exact = threading.Lock(), cache(lambda: sample.reduce(exact_sums))
 
     def factor(chosen: Array) -> tuple[Factor, bool]:
         """The factor of some folds, and whether plain cross-products were good enough for it."""
@@ -113,7 +112,9 @@ def _split_sums(folds: Folds) -> tuple[Factor, Callable[[int], Split]]:
 
         def halves() -> Any:
             asked.append(True)
-            return exact_gram(exact().sum(axis=0, where=chosen[:, None, None, None]))
+            with lock:  # folds run in threads, and share the one pass
+                sums = exact()
+            return exact_gram(sums.sum(axis=0, where=chosen[:, None, None, None]))
 
         gram = np.tensordot(chosen.astype(float), grams, 1)
         moments = Moments(gram, whole.shift, int(counts[chosen].sum()))

@@ -10,7 +10,7 @@ from regkit.design.reduction import triangle_of
 from regkit.errors import check_choice, listing, warn
 from regkit.fit import Fit
 from regkit.inference.covariance import same_covariance
-from regkit.inference.wald import Joint, covariance_of, joint_test, wald_caption
+from regkit.inference.wald import Joint, classical_test, covariance_of, joint_test, wald_caption
 from regkit.linalg.subspace import lost_directions, remove, span
 
 _TYPES = {1: 1, 2: 2, 3: 3, "I": 1, "II": 2, "III": 3}
@@ -42,6 +42,11 @@ def term_test(fit: Fit, term: int, after: list[int]) -> tuple[float, Joint]:
     """The sum of squares and test of a term, in the model without the terms that come `after`."""
     triangle, columns, inner = fit.triangle, fit.design.term_columns, covariance_of(fit).inner
     ignored: Array = np.concatenate([np.zeros(0, np.intp), *(columns[t] for t in after)])
+    if inner is None and not after and len(columns[term]) > max(100, triangle.rank / 2):
+        # For a very wide term, the few columns that stay are the shorter way.
+        rest = span(np.delete(triangle.matrix[: triangle.rank, :-1], columns[term], axis=1))
+        squares = float(np.square(remove(rest, triangle.effects)).sum())
+        return squares, classical_test(fit, squares, triangle.rank - rest.shape[1])
     directions = lost_directions(triangle, np.append(ignored, columns[term]))
     if not len(ignored):
         return float(np.square(triangle.effects @ directions).sum()), joint_test(fit, directions)
@@ -89,6 +94,5 @@ def anova(fit: Fit, kind: int | str) -> pd.DataFrame:
 def _sequential(fit: Fit, term: int) -> tuple[float, Joint]:
     """The factor's rows are already in the order of the terms."""
     own = np.flatnonzero(fit.design.owners[fit.triangle.kept] == term)
-    directions = np.zeros((fit.triangle.rank, len(own)))
-    directions[own, np.arange(len(own))] = 1.0
-    return float(np.square(fit.triangle.effects[own]).sum()), joint_test(fit, directions)
+    squares = float(np.square(fit.triangle.effects[own]).sum())
+    return squares, classical_test(fit, squares, len(own))

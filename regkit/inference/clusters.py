@@ -16,13 +16,7 @@ from regkit.estimators.absorbed import absorption_of
 from regkit.fit import Covariance, Fit
 from regkit.inference.scores import PURPOSE, Scores, informative_rows
 from regkit.linalg.absorption import Absorption
-from regkit.linalg.block import BATCH, Block, Strand, gram, strand_sums
-
-
-def _indicator(codes: Array, size: int) -> Any:
-    return sparse.csc_array(
-        (np.ones(len(codes)), codes, np.arange(len(codes) + 1)), (size, len(codes))
-    )
+from regkit.linalg.block import BATCH, Block, Strand, gram, indicators, strand_sums
 
 
 def _cluster_sums(
@@ -40,7 +34,7 @@ def _cluster_sums(
         def sums(where: slice, block: Block, own: Array = own, size: int = size) -> Any:
             scored = scores.of(where, block)
             if scored.strands:
-                return _indicator(own[where], size) @ scored.compact()
+                return indicators(Strand(0, size, own[where])) @ scored.compact()
             return strand_sums(Strand(0, size, own[where]), scored.dense)
 
         labels = None
@@ -58,7 +52,7 @@ def _merge_sums(first: Any, second: Any) -> tuple[list[Any], list[Any]]:
     merged = []
     for (a, a_sums), (b, b_sums) in zip(first[0], second[0]):
         codes, labels = a.append(b).factorize()
-        join = _indicator(codes, len(labels))
+        join = indicators(Strand(0, len(labels), codes))
         merged.append((labels, join[:, : len(a)] @ a_sums + join[:, len(a) :] @ b_sums))
     return merged, first[1] + second[1]
 

@@ -14,7 +14,7 @@ from regkit.estimators.absorbed import look_up
 from regkit.fit import Fit
 from regkit.inference.projection import coordinates, outside, residuals, whitened_residuals
 from regkit.inference.same_data import check_same_errors, equal, matching_order
-from regkit.inference.wald import Joint, covariance_of, joint_df, joint_test
+from regkit.inference.wald import Joint, classical_test, covariance_of, joint_test
 from regkit.linalg.factor import squared_norms
 from regkit.linalg.subspace import lost_directions
 
@@ -132,12 +132,7 @@ def nested_test(small: Fit, large: Fit, largest: Fit) -> Joint:
     if not count:
         raise RegkitError("The two models span the same columns, so there is nothing to test.")
     if not robust:
-        gain = max(small.ssr - large.ssr, 0.0)
-        if not largest.scale > 0:
-            return Joint(
-                np.nan, count, joint_df(largest), "the largest model leaves no residual variance"
-            )
-        return Joint(gain / count / largest.scale, count, joint_df(largest))
+        return classical_test(largest, max(small.ssr - large.ssr, 0.0), count)
     if found is None:
         extra = np.flatnonzero(~large.design.index.isin(small.design.names))
         return joint_test(large, lost_directions(large.triangle, extra))

@@ -4,8 +4,9 @@ A linear combination of coefficients is given by its loadings: its weights on th
 coordinates in the fit's orthonormal basis.
 """
 
+import contextlib
 import math
-from dataclasses import replace
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from regkit.arrays import Array
 from regkit.errors import listing
 from regkit.fit import Covariance, Fit
 from regkit.inference.distributions import f_pvalue, t_critical, t_pvalue
-from regkit.linalg.factor import squared_norms
+from regkit.linalg.factor import invert_upper, squared_norms
 
 # A robust variance this far below the classical one is rounding error.
 _VANISHING = 1e-11
@@ -114,52 +115,59 @@ class Joint(NamedTuple):
         return float(f_pvalue(self.statistic, self.df_num, self.df_denom))
 
 
+def classical_test(fit: Fit, squares: float, count: int) -> Joint:
+    """The F-test of `count` restrictions that add `squares` to the residual sum of squares."""
+    if not count or not fit.scale > 0:
+        problem = "the fit leaves no residual variance" if count else "it restricts nothing"
+        return Joint(math.nan, count, joint_df(fit), problem)
+    return Joint(squares / fit.scale / count, count, joint_df(fit))
+
+
+def _robust_test(fit: Fit, z: Array, along: Callable[[Array], Array]) -> Joint:
+    """The test that `z` has mean zero. `along` takes the rows of a matrix to z's directions."""
+    covariance, count = covariance_of(fit), len(z)
+    test = classical_test(fit, float(z @ z), count)
+    if covariance.inner is None or test.problem:
+        return test
+    problem = "the robust covariance of these coefficients is not positive definite"
+    problem += ", as with too few clusters" * bool(covariance.clusters)
+    if covariance.clusters is not None and count >= covariance.clusters:
+        problem = f"{covariance.clusters} clusters are too few to test {count} restrictions at once"
+    elif covariance.blind is not None and np.abs(along(covariance.blind)).max() > 1e-7:
+        problem = "it depends on a row that the model fits exactly"
+    else:
+        variance = along(along(covariance.inner).T)
+        with contextlib.suppress(np.linalg.LinAlgError):
+            inverse = invert_upper(np.linalg.cholesky(variance).T)
+            if 1 / squared_norms(inverse).max() > _VANISHING * max(fit.scale, variance.max()):
+                return test._replace(statistic=float(np.square(z @ inverse).sum()) / count)
+    return test._replace(statistic=math.nan, problem=problem)
+
+
 def joint_test(fit: Fit, directions: Array, distances: Array | None = None) -> Joint:
     """The Wald test that the response's coordinates along orthonormal directions are zero.
 
     `distances` replaces those coordinates where the null hypothesis puts them elsewhere.
     """
-    covariance, count, df = covariance_of(fit), directions.shape[1], joint_df(fit)
     z = fit.triangle.effects @ directions if distances is None else distances
-    if not count or not fit.scale > 0:
-        problem = "the fit leaves no residual variance" if count else "it restricts nothing"
-        return Joint(math.nan, count, df, problem)
-    if covariance.inner is None:
-        return Joint(float(z @ z) / fit.scale / count, count, df)
-    if covariance.clusters is not None and count >= covariance.clusters:
-        problem = f"{covariance.clusters} clusters are too few to test {count} restrictions at once"
-        return Joint(math.nan, count, df, problem)
-    if covariance.blind is not None and np.abs(directions.T @ covariance.blind).max() > 1e-7:
-        return Joint(math.nan, count, df, "it depends on a row that the model fits exactly")
-    values, vectors = np.linalg.eigh(directions.T @ covariance.inner @ directions)
-    if values[0] < _VANISHING * max(fit.scale, values[-1]):
-        problem = "the robust covariance of these coefficients is not positive definite"
-        return Joint(
-            math.nan, count, df, problem + ", as with too few clusters" * bool(covariance.clusters)
-        )
-    if count == 1 and covariance.coefficient_df is not None and covariance.use_t:
-        df = float(single_df(fit, directions.T)[0])
-    return Joint(float(np.square(z @ vectors) @ (1 / values)) / count, count, df)
+    test = _robust_test(fit, z, directions.T.__matmul__)
+    if test.df_num == 1 and not test.problem:
+        return test._replace(df_denom=float(np.ravel(single_df(fit, directions.T))[0]))
+    return test
 
 
 def overall_test(fit: Fit) -> Joint:
-    """The test that everything but the constant, or the absorbed effects, is zero."""
-    triangle, covariance = fit.least_squares("F-test")
-    has_constant = fit.spans_constant and fit.effects is None
-    count = triangle.rank - has_constant
-    if covariance.inner is None:
-        explained = triangle.effects[int(triangle.columns.intercept) :]
-        squares = float(explained @ explained)
-        if has_constant and not triangle.columns.intercept:
-            squares = max(fit.centered_tss - fit.ssr, 0.0)
-        statistic = squares / count / fit.scale if count and fit.scale > 0 else math.nan
-        return Joint(float(statistic), count, joint_df(fit))
-    directions = np.eye(triangle.rank)[:, int(has_constant) :]
-    if has_constant and not triangle.columns.intercept:
-        constant = triangle.columns.means[:-1] @ triangle.basis
-        directions = np.linalg.qr(constant[:, None], mode="complete")[0][:, 1:]
-    # Like estimatr, the overall test uses the clusters' count even for a single slope.
-    return joint_test(replace(fit, covariance=replace(covariance, coefficient_df=None)), directions)
+    """The test that everything but the constant, or the absorbed effects, is zero.
+
+    Like estimatr's, under CR2 it goes by the number of clusters even for a single slope.
+    """
+    triangle = fit.least_squares("F-test")[0]
+    first = int(triangle.columns.intercept)
+    if first or fit.effects or not fit.spans_constant:
+        return _robust_test(fit, triangle.effects[first:], lambda matrix: matrix[first:])
+    constant = triangle.columns.means[:-1] @ triangle.basis
+    others = np.linalg.qr(constant[:, None], mode="complete")[0][:, 1:].T
+    return _robust_test(fit, others @ triangle.effects, others.__matmul__)
 
 
 def covariance_warnings(fit: Fit) -> tuple[str, ...]:

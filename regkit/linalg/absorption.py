@@ -14,7 +14,7 @@ from scipy.linalg import lapack
 from regkit import limits
 from regkit.arrays import Array
 from regkit.errors import RegkitError
-from regkit.linalg.block import Strand, strand_sums
+from regkit.linalg.block import Strand, indicators
 from regkit.linalg.factor import invert_upper, rounding
 from regkit.runtime import cached_property, in_threads
 
@@ -61,7 +61,7 @@ class Absorption:
         """Take the effects out of the columns in place and weight them; give the effects too."""
 
         def level_sums(column: Array) -> list[Array]:
-            return [strand_sums(strand, column[:, None]) for strand in strands]
+            return [table @ column for table in tables]
 
         def subtract(j: int) -> None:
             column = matrix[:, j]
@@ -70,11 +70,15 @@ class Absorption:
             if self.roots is not None:
                 column *= self.roots
 
-        strands = [Strand(0, *pair, self.weights) for pair in zip(self.sizes, self.codes)]
-        sums = [np.hstack(part) for part in zip(*self._each(level_sums, list(matrix.T)))]
+        tables = self._indicators
+        sums = [np.column_stack(part) for part in zip(*self._each(level_sums, list(matrix.T)))]
         effects = self._solve(sums)
         self._each(subtract, range(matrix.shape[1]))
         return matrix, effects
+
+    @cached_property
+    def _indicators(self) -> list[Any]:
+        return [indicators(Strand(0, *pair, self.weights)) for pair in zip(self.sizes, self.codes)]
 
     def _each(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
         return list(in_threads(function, items) if self.count > 100_000 else map(function, items))

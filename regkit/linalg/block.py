@@ -105,7 +105,10 @@ class Block:
     def times(self, matrix: Array) -> Array:
         """``block @ matrix``, for a matrix or a vector."""
         top = matrix[: self.dense.shape[1]]
-        product = self.dense @ top if self.strands else (top.T @ self.dense.T).T
+        if top.ndim == 1 and len(top) <= NARROW and self.dense.size > 400_000:
+            product = np.einsum("ij,j->i", self.dense, top)  # BLAS's threads would crowd ours
+        else:
+            product = self.dense @ top if self.strands else (top.T @ self.dense.T).T
         for s in self.strands:
             part = matrix[s.span].take(s.codes, axis=0)
             product += part if s.values is None else (part.T * s.values).T
@@ -134,7 +137,17 @@ class Block:
                 yield s, t
 
 
+def indicators(strand: Strand) -> Any:
+    """The strand's columns, as the rows of a sparse matrix."""
+    count = len(strand.codes)
+    values = np.ones(count) if strand.values is None else strand.values
+    return sparse.csc_array((values, strand.codes, np.arange(count + 1)), (strand.size, count))
+
+
 def strand_sums(strand: Strand, columns: Array) -> Array:
+    if len(columns) > 100_000 and columns.shape[1] > 2:  # unlike add.at, this frees other threads
+        matrix = indicators(strand)
+        return np.array([matrix @ column for column in columns.T]).T
     sums = np.zeros((strand.size, columns.shape[1]), order="F")
     for total, column in zip(sums.T, columns.T):
         np.add.at(total, strand.codes, column if strand.values is None else column * strand.values)
