@@ -22,6 +22,10 @@ class RegkitError(ValueError):
     """
 
 
+class Unavailable(RegkitError, AttributeError):
+    """For what this kind of fit does not have, so that ``hasattr`` says so too."""
+
+
 class RegkitWarning(UserWarning):
     """The root of every warning.
 

@@ -15,7 +15,7 @@ from regkit.design.partitions import Sample
 from regkit.design.plan import Design
 from regkit.design.reader import Ledger
 from regkit.design.rows import Rows
-from regkit.errors import RegkitError
+from regkit.errors import Unavailable
 from regkit.linalg.factor import Factor, Triangle
 from regkit.runtime import cached_property
 
@@ -85,7 +85,7 @@ class SavedRows:
     smearing: float | None
 
     def in_memory(self, purpose: str) -> NoReturn:
-        raise RegkitError(
+        raise Unavailable(
             f"{purpose} needs the rows that the model was fitted on, which a saved model does "
             "not hold. Fit it again on the data, or keep the result with pickle."
         )
@@ -136,7 +136,7 @@ class Fit:
                 if self.penalty
                 else "the estimator does not provide their sampling distribution"
             )
-            raise RegkitError(
+            raise Unavailable(
                 f"A {self.method} fit has no {purpose}: {why}. Use OLS for inference, and "
                 "cross_validate or score to judge this model."
             )

@@ -128,6 +128,14 @@ def test_only_the_needed_columns_are_read_in_few_passes(data, formula, passes):
     assert len(reads) == 3 * passes and all("k" not in columns for columns in reads)
 
 
+def test_a_search_takes_one_more_pass(data):
+    reads = []
+    frame = dd.from_map(lambda part: reads.append(1) or part, [data], meta=data.iloc[:0])
+    with dask.config.set(scheduler="synchronous"):
+        rk.stepwise("y ~ x + z + k + w", frame, criterion="bic")
+    assert len(reads) == 2
+
+
 def test_what_needs_all_rows_is_refused(frame):
     result = rk.OLS("y ~ x", frame).fit()
     for call in (

@@ -201,6 +201,12 @@ def _survey(reader: Reader, facts: list[dict[str, Any]], table: Table) -> _Surve
     return _Survey(ledger, None, replace(design), moments, rows.log_det)
 
 
+def _dense_keys(design: Design) -> list[Any]:
+    """What identifies each dense raw column among designs that share their variables."""
+    products = [*design.layout.dense, ((0, 0),)]
+    return [tuple((id(design.variables[i]), j) for i, j in product) for product in products]
+
+
 def _on_rows(reader: Reader, design: Design, shift: Array, function: Any, table: Table) -> Any:
     return function(Rows.of_design(reader, table, design, shift))
 
@@ -297,6 +303,12 @@ class Partitions:
         sample.ledger, sample.log_det = self.ledger, self.log_det
         if design.pieces == self.design.pieces and design.variables is self.design.variables:
             sample.shift, sample.moments = self.shift, self.moments
+        else:
+            known = dict(zip(_dense_keys(self.design), self.shift[1:]))
+            sample.shift = np.zeros(design.layout.width)
+            sample.shift[1 : design.layout.response + 1] = [
+                known.get(k, 0.0) for k in _dense_keys(design)
+            ]
         return sample
 
     def where(

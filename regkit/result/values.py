@@ -12,7 +12,7 @@ from regkit.design.columns import spread_out
 from regkit.design.rows import Rows
 from regkit.design.table import is_dask, snapshot
 from regkit.diagnostics.collinearity import condition_number
-from regkit.errors import RegkitError, check_choice, warn
+from regkit.errors import Unavailable, check_choice, warn
 from regkit.estimators.absorbed import recovered_effects
 from regkit.fit import Fit, Penalty
 from regkit.inference import prediction, validation, wald
@@ -21,10 +21,6 @@ from regkit.inference.projection import residuals, whitened_residuals
 from regkit.report.prediction import Prediction
 from regkit.report.summary import all_warnings
 from regkit.runtime import cached_property
-
-
-class Unavailable(RegkitError, AttributeError):
-    """For an attribute that this kind of fit lacks, so that ``hasattr`` says so too."""
 
 
 def _of_fit(name: str, doc: str) -> Any:
