@@ -191,3 +191,11 @@ def test_gross_outliers_are_found(sim):
         assert said in str(
             rk.OLS("y ~ x", sim.assign(x=sim.x.where(sim.index != 5, value))).fit().diagnose()
         )
+
+
+def test_remedies_keep_the_fits_rows(wages):
+    result = rk.OLS("wage ~ sqrt(educ) + {exper + 1}", wages, subset=wages.smsa == 1).fit()
+    remedies = [remedy for finding in result.diagnose().findings for remedy in finding.remedies]
+    assert any("I((exper + 1)**2)" in remedy for remedy in remedies)
+    (weighted_fit,) = (remedy for remedy in remedies if "rk.WLS" in remedy)
+    assert eval(weighted_fit, {"rk": rk, "data": wages, "result": result}).nobs == result.nobs

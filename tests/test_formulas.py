@@ -281,6 +281,9 @@ def test_fuzzed_formulas_fit_or_are_refused(sim):
         ("y ~ I((x > 4) ^ (z > 3))", "!="),
         ("y ~ . - C(g)", "not among them"),
         ("y ~ x + (1 | g)", "no random effects"),
+        ("y ~ x > 4", "inside I"),
+        ("y ~ x %log(% z", "not an operator"),
+        (". ~ . + x", "in full"),
         ("y ~ g.str.len", r"I\(g.str.len\)"),
     ],
 )

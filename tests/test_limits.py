@@ -30,7 +30,7 @@ CASES = {
     "rk.OLS('x0 ~ ' + '*'.join(names), wide)": "lower order",
     "rk.OLS('x0 ~ ' + '(' * 5000 + 'x1' + ' + x2)' * 5000 + '+ nosuch', wide)": "nosuch",
     "rk.OLS('y ~ C(id)', data).fit()": "C(id) has 200,000 levels",
-    "rk.Lasso('y ~ name', data).fit()": "absorb it",
+    "rk.Lasso('y ~ name', data).fit()": "can absorb it",
     "rk.OLS('y ~ C(id)', data.head(2000)).fit()": "leave it out",
     "rk.OLS('y ~ C(a):C(b)', data).fit()": "for C(a):C(b)",
     "rk.OLS('y ~ poly(x, 10000000)', data).fit()": "poly(x, 10000000)",

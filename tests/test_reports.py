@@ -173,3 +173,12 @@ def test_plots_show_the_right_numbers(sim):
     assert len(lasso.plot().axes) == 4
     with refuses("penalised fit"):
         result.plot_path()
+
+
+def test_dummies_count_as_effects_and_odd_names_print_plainly(sim):
+    data = sim.rename(columns={"x": "size (mm)"})
+    models = [rk.OLS(f"y ~ `size (mm)` {rest}", data).fit() for rest in ("| cl", "+ C(cl)", "+ cl")]
+    rows = {row[0]: row[1:] for row in rk.table(models, keep="`size (mm)`").tables[0].data}
+    assert rows["cl effects"] == ["yes", "yes", "no"] and "size (mm)" in rows
+    x, y = models[0].plot_effect("`size (mm)`").lines[0].get_data()
+    close(y, models[0].params.iloc[0] * (x - sim.x.mean()), atol=1e-9)

@@ -163,7 +163,7 @@ def test_marginal_effects_under_large_offsets_and_near_zero(sim):
             1e-7,
         )
     with refuses("no derivative"):
-        rk.OLS("y ~ sqrt(income)", data).fit().marginal_effects()
+        rk.OLS("y ~ sqrt(income)", data).fit().marginal_effects("income")
 
 
 def test_effects_that_the_fit_does_not_hold(sim):

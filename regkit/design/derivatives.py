@@ -112,7 +112,7 @@ def derivatives(rows: Rows, name: str, users: Sequence[int]) -> dict[int, Values
         except RegkitError as error:
             raise RegkitError(
                 f"The model has no derivative in {name!r} at some rows, so it has no average "
-                f"marginal effect. Name the other columns, or compare predictions. ({error})"
+                f"marginal effect. Compare predictions instead. ({error})"
             ) from error
         found[i] = [spread_out(slope, rows.positions, len(rows.table)) for slope in slopes]
     return found

@@ -115,9 +115,9 @@ class Expression:
 
 
 def lookup(name: str, role: str | None = None) -> Expression:
-    """A column as it is. A name that could pass for another label keeps its backticks."""
-    confusing = name == "Intercept" or ":" in name or name.endswith(("]", ")"))
-    return Expression(f"`{name}`" if confusing else name, quoted(name), (name,), name, role)
+    """A column as it is. One named like the intercept keeps its backticks."""
+    label = "`Intercept`" if name == "Intercept" else name
+    return Expression(label, quoted(name), (name,), name, role)
 
 
 def _number(value: Any) -> Any:

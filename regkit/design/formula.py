@@ -109,21 +109,21 @@ class Formula:
         """The formula as text, perhaps with another response or one more term."""
 
         def join(terms: Iterable[Term]) -> list[str]:
-            return [":".join(_enclosed(self.expressions[i]) for i in term) for term in terms]
+            return [":".join(enclosed(self.expressions[i]) for i in term) for term in terms]
 
         right = join([*self.terms, *((i,) for i in self.offsets)]) + ([extra] if extra else [])
         if not self.absorbed:
             right = right or ["1"] if self.intercept else ["0", *right]
         absorbed = f" | {' + '.join(join(self.absorbed))}" if self.absorbed else ""
-        return f"{response or _enclosed(self.expressions[0])} ~ {' + '.join(right) or 1}{absorbed}"
+        return f"{response or enclosed(self.expressions[0])} ~ {' + '.join(right) or 1}{absorbed}"
 
 
-def _enclosed(expression: Expression) -> str:
+def enclosed(expression: Expression, brackets: str = "{}") -> str:
     """Source that was written in braces needs them back."""
     source = expression.source
     if expression.run is None or len(list(tokenize(Masks().hide(source, strings=True)))) == 1:
         return source
-    return f"{{{source}}}"
+    return brackets[0] + source + brackets[1]
 
 
 def _compacted(formula: Formula) -> Formula:
@@ -153,7 +153,7 @@ class _Parser:
     def __init__(self, text: str, names: Sequence[str]) -> None:
         self.text, self.names, self.known, self.masks = text, names, frozenset(names), Masks()
         self.expressions: list[Expression] = []
-        self.places: dict[tuple[str, str | None], int] = {}
+        self.places: dict[tuple[str, str | None, bool], int] = {}
         self.dot: Terms | None = None
 
     def refuse(self, problem: str) -> RegkitError:
@@ -175,7 +175,7 @@ class _Parser:
         return found
 
     def add(self, expression: Expression) -> int:
-        key = expression.label, expression.role
+        key = expression.label, expression.role, expression.run is None
         if key not in self.places:
             self.places[key] = len(self.expressions)
             self.expressions.append(expression)
@@ -211,6 +211,11 @@ class _Parser:
                 parts.append(f"v{self.add(self.variable(kind, text))}")
             elif kind == "value" and not text.replace(".", "", 1).isdigit():
                 raise self.refuse(f"{self.masks.reveal(text)} is neither a number nor a column.")
+            elif kind == "operator" and not re.fullmatch(r"in|[-+*/:^]+", text):
+                raise self.refuse(
+                    f"{self.masks.reveal(text)} is not an operator of formulas. Put arithmetic and "
+                    "comparisons inside I(), as in I(x > 4)."
+                )
             else:
                 parts.append("%in%" if text == "in" else text)
             if previous not in ("operator", "context") and kind not in ("operator", "context"):
@@ -332,6 +337,8 @@ class _Parser:
         variables = [self.variable(*token) for token in left if token[0] in ("name", "python")]
         while left[:1] == [("context", "(")] and left[-1] == ("context", ")"):
             left = left[1:-1]
+        if left == [("value", ".")]:
+            raise self.refuse("a . cannot stand for an earlier formula. Write the formula in full.")
         if len(left) != 1 or not variables or variables[0].role:
             raise self.refuse(
                 "the left side must be one numeric response. Put arithmetic inside I(), as in "

@@ -58,14 +58,17 @@ def too_many_levels(label: str, levels: int, rows: int) -> RegkitError:
         f"{label} has {levels:,} levels in {rows:,} rows, too many for dummies (the limit is "
         f"{limits.COLUMNS:,}, and 90% of the rows under C(), or half without). If it "
         "identifies rows, leave it out; if "
-        "it is a number, make it numeric; if it is a group, absorb it, as in 'y ~ x | firm'."
+        "it is a number, make it numeric; if it is a group, OLS can absorb it, as in 'y ~ x "
+        "| firm'."
     )
 
 
-def check_levels(label: str, levels: Sequence[Any], rows: int, asked_for: bool) -> None:
+def check_levels(
+    label: str, source: str, levels: Sequence[Any], rows: int, asked_for: bool
+) -> None:
     """Refuse dummies that the user cannot have meant. `asked_for` is true under ``C()``."""
     if not asked_for and (problem := disguise(label, levels)):
-        raise RegkitError(f"{problem}; or write C({label}) to ask for a dummy per value.")
+        raise RegkitError(f"{problem}; or write C({source}) to ask for a dummy per value.")
     if len(levels) > max(50, (0.9 if asked_for else 0.5) * rows):
         raise too_many_levels(label, len(levels), rows)
 

@@ -185,7 +185,11 @@ class Design:
         for i, variable in enumerate(self.variables):
             if variable.levels is not None and i not in absorbed:
                 check_levels(
-                    variable.expression.label, variable.levels, rows, not variable.from_text
+                    variable.expression.label,
+                    variable.expression.source,
+                    variable.levels,
+                    rows,
+                    not variable.from_text,
                 )
         self.check_width(rows, wide)
 

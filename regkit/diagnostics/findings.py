@@ -29,7 +29,7 @@ from regkit.linalg.whitening import AR1Whitening
 
 # Several tests are run, so a stricter level keeps false alarms to about one model in ten.
 LEVEL = 0.01
-_MOST_ROWS = 5
+_MOST_ROWS = 8
 
 
 class Finding(NamedTuple):
@@ -65,8 +65,10 @@ def _pairs(fit: Fit, time: Any, group: Any) -> tuple[Array, Array]:
     return np.arange(1, rows.count), np.arange(rows.count - 1)
 
 
-def _code(labels: list[Any]) -> str:
-    """Index labels as Python that needs no imports."""
+def _code(labels: list[Any], attribute: str) -> str:
+    """Index labels as Python that needs no imports, or where to get them if they are many."""
+    if len(labels) > _MOST_ROWS:
+        return f"result.diagnose().{attribute}"
 
     def plain(label: Any) -> Any:
         if isinstance(label, tuple):
@@ -137,6 +139,10 @@ class _Examination:
         return f"result.refit({self.formula.written(extra=term)!r})"
 
     def _model(self, name: str, setting: str) -> str:
+        if (
+            self.fit.search or self.fit.rows.reader.filters
+        ):  # the formula alone would take more rows
+            setting += ", subset=result.resid.index"
         return f"rk.{name}({self.formula.text!r}, data, {setting}).fit()"
 
     def non_linearity(self) -> Iterator[Finding]:
@@ -204,7 +210,7 @@ class _Examination:
 
     def unusual_rows(self) -> Iterator[Finding]:
         if self.outliers:
-            rows, response = _code(self.outliers[:_MOST_ROWS]), self.formula.expressions[0].source
+            rows, response = _code(self.outliers, "outliers"), self.formula.expressions[0].source
             size = abs(self.found["outliers"].statistic)
             text = f"Row {listing(self.outliers)}: " + (
                 "without it, the fit would be perfect."
@@ -225,7 +231,7 @@ class _Examination:
             yield Finding(
                 "influential_rows",
                 text,
-                [f"result.without({_code(self.influential[:_MOST_ROWS])})"],
+                [f"result.without({_code(self.influential, 'influential')})"],
             )
 
     def collinearity(self) -> Iterator[Finding]:

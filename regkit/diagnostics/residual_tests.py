@@ -7,6 +7,7 @@ import numpy as np
 from scipy import special
 
 from regkit.arrays import Array
+from regkit.design.formula import enclosed
 from regkit.design.reduction import triangle_of
 from regkit.estimators.least_squares import with_response
 from regkit.fit import Fit
@@ -62,11 +63,11 @@ def best_square(fit: Fit, residuals: Array) -> str | None:
     singles = [term[0] for term in fit.design.formula.terms if len(term) == 1]
     for i in singles[:30]:
         variable = fit.design.variables[i]
-        if variable.levels is None and variable.expression.direct:
+        if variable.levels is None and variable.fields is None:
             z = _standardised(rows.used(rows.values[i][0]).astype(float), fit.spans_constant)
             outcome = added_columns(fit, residuals, (z * z)[:, None])
             if outcome.pvalue < 0.05:
-                found[variable.expression.source] = outcome.size
+                found[enclosed(variable.expression, "()")] = outcome.size
     return max(found, key=found.__getitem__, default=None)
 
 

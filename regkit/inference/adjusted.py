@@ -35,6 +35,13 @@ def _derived_levels(rows: Rows, users: Sequence[int]) -> tuple[list[Any], Array]
     return variable.levels, example_rows(rows, rows.values[users[0]][0], variable.size)
 
 
+def column_mean(rows: Rows, name: str) -> Any:
+    column = rows.table.column(name)
+    if column.kind in (DATE, DURATION):
+        return rows.used(column.series).mean()
+    return rows.used(column.numbers).mean(dtype=float)
+
+
 class Grid:
     """Combinations of the `by` columns' values, as weights on the model's coefficients."""
 
@@ -64,10 +71,8 @@ class Grid:
                 raise RegkitError(
                     f"{name!r} is numeric, so give its values, as in at={{{name!r}: [1, 2]}}."
                 )
-            elif column.kind in (DATE, DURATION):
-                values = pd.Series([rows.used(column.series).mean()])
             else:
-                values = pd.Series([rows.used(column.numbers).mean(dtype=float)])
+                values = pd.Series([column_mean(rows, name)])
             if values.empty or values.isna().any():
                 raise RegkitError(
                     f"at must give {name!r} one or more values, none of them missing."

@@ -165,6 +165,7 @@ def absorbed_columns(fit: Fit) -> set[str]:
 def check_columns(fit: Fit, names: str | Sequence[str], known: Sequence[str]) -> list[str]:
     """The columns whose effects are asked for."""
     names = [names] if isinstance(names, str) else list(dict.fromkeys(names))
+    names = [name if name in known else str(name).strip("`") for name in names]
     for name in names:
         if name in absorbed_columns(fit):
             raise RegkitError(
@@ -181,13 +182,15 @@ def check_columns(fit: Fit, names: str | Sequence[str], known: Sequence[str]) ->
 def marginal_effects(fit: Fit, names: str | Sequence[str] | None, alpha: float) -> pd.DataFrame:
     rows = fit.source.in_memory("Computing marginal effects")
     users = regressor_columns(rows)
-    if names is None:
-        names = [name for name in users if name not in absorbed_columns(fit)]
-    effects = {
-        label: (gradient, known)
-        for name in check_columns(fit, names, list(users))
-        for label, gradient, known in _effects_of(rows, name, users[name])
-    }
+    everything = [name for name in users if name not in absorbed_columns(fit)]
+    effects: dict[str, tuple[Array, float]] = {}
+    for name in everything if names is None else check_columns(fit, names, list(users)):
+        try:
+            effects |= {effect[0]: effect[1:] for effect in _effects_of(rows, name, users[name])}
+        except RegkitError as error:
+            if names is not None:
+                raise
+            warn(f"{name!r} is left out. {error}")
     raw = np.array([gradient for gradient, _ in effects.values()]).reshape(-1, len(rows.shift))
     known = np.array([part for _, part in effects.values()])
     gradients = fit.design.coding.columns(raw)[:, :-1]

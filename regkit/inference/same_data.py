@@ -18,7 +18,11 @@ def equal(a: Array, b: Array) -> bool:
 
 
 def rows_differ(first: Fit, second: Fit) -> RegkitError:
-    ledgers = [str(fit.source.ledger) for fit in (first, second) if fit.source.ledger.reasons]
+    ledgers = [
+        f"In {fit.design.formula.text[:60]!r}, {fit.source.ledger}"
+        for fit in (first, second)
+        if fit.source.ledger.reasons
+    ]
     return RegkitError(
         f"The models were fitted on different rows ({first.nobs:,} and {second.nobs:,}). "
         + " ".join([*ledgers, _COMMON])

@@ -13,7 +13,7 @@ from regkit.design.partitions import DaskTable, open_table
 from regkit.design.reader import Reader
 from regkit.design.rows import Rows
 from regkit.design.table import Table
-from regkit.errors import RegkitError, warn
+from regkit.errors import RegkitError, listing, warn
 from regkit.estimators.folds import Folds, fold_ids
 from regkit.fit import Fit
 from regkit.inference.prediction import linear_predictor, new_rows, without_rows
@@ -55,10 +55,17 @@ def _errors(fit: Fit, rows: Rows) -> tuple[Errors, Array]:
         return Errors(), np.zeros(0)
     predicted, y = linear_predictor(fit, rows, quiet=True), rows.response
     if (unknown := np.isnan(predicted)).any():
+        formula = fit.design.formula
+        way_out = (
+            f"Held-out rows need levels of {listing(map(formula.label, formula.absorbed))} "
+            "that the "
+            "other rows have: choose folds that split those levels, or absorb fewer effects."
+            if formula.absorbed
+            else "Merge rare levels, or use Ridge or Lasso, which give an unseen column no weight."
+        )
         raise RegkitError(
             f"Row {rows.label(unknown.argmax())} cannot be scored: the rows that the model was "
-            "fitted on lack its level, or its combination of values. Merge rare levels, or use "
-            "Ridge or Lasso, which predict any row."
+            f"fitted on lack its level, or its combination of values. {way_out}"
         )
     weights = np.ones(rows.count) if rows.weights is None else rows.weights
     weight, errors = weights.sum(), y - predicted

@@ -41,6 +41,7 @@ def chosen_rows(
     def expand(names: str | Sequence[str]) -> dict[str, None]:
         found: dict[str, None] = {}
         for name in [names] if isinstance(names, str) else names:
+            name = name if name in compact else str(name).strip("`")
             if name not in compact and "".join(str(name).split()) not in compact:
                 raise RegkitError(
                     f"No model has a term or coefficient {name!r}. {suggestion(str(name), groups)}"
@@ -69,6 +70,16 @@ def _cells(fit: Fit, levels: Sequence[float], digits: int) -> dict[str, tuple[st
     return {
         name: (number(b, digits, se) + "*" * n, "" if math.isnan(b) else f"({number(se, digits)})")
         for name, b, se, n in zip(fit.design.names, fit.params, errors, stars)
+    }
+
+
+def _effects(fit: Fit) -> set[str]:
+    """The columns, or their combinations, that have an effect per level: absorbed or as dummies."""
+    formula, variables = fit.design.formula, fit.design.variables
+    return {formula.label(term) for term in formula.absorbed} | {
+        ":".join(variables[i].expression.direct or variables[i].expression.label for i in term)
+        for term in formula.terms
+        if all(variables[i].levels for i in term)
     }
 
 
@@ -120,7 +131,7 @@ def side_by_side(
     rows.append(["Estimator", *(fit.method for fit in fits)])
     for name in dict.fromkeys(name for part in effects for name in part):
         rows.append(
-            [f"{labels[name]} effects", *("yes" if name in part else "no" for part in effects)]
+            [f"{labels[name]} effects", *("yes" if name in _effects(fit) else "no" for fit in fits)]
         )
     if any(fit.penalty for fit in fits):
         rows.append(

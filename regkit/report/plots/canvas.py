@@ -37,7 +37,9 @@ def axes(ax: Any, height: float = 4.2) -> Any:
 def text(value: Any, most: int = 60) -> str:
     """The user's text, shortened, and kept from being read as mathematics."""
     plain = " ".join(str(value).split())
-    return (plain if len(plain) <= most else f"{plain[: most - 1]}…").replace("$", r"\$")
+    return (
+        plain if len(plain) <= most else f"{plain[: most // 2]}…{plain[1 - most // 2 :]}"
+    ).replace("$", r"\$")
 
 
 def label(ax: Any, x: Any, y: Any, title: str = "") -> Any:
@@ -128,5 +130,5 @@ def name_points(ax: Any, x: Array, y: Array, names: Any) -> None:
 def date_axis(ax: Any) -> None:
     from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
-    ax.xaxis.set_major_locator(locator := AutoDateLocator(maxticks=8))
+    ax.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=8))
     ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))

@@ -10,7 +10,7 @@ from regkit.design.columns import DATE, DURATION
 from regkit.diagnostics.influence import largest
 from regkit.errors import RegkitError
 from regkit.fit import Fit, Penalty
-from regkit.inference.adjusted import Grid
+from regkit.inference.adjusted import Grid, column_mean
 from regkit.inference.distributions import t_critical
 from regkit.inference.margins import (
     check_columns,
@@ -84,7 +84,8 @@ def effect(
 ) -> Any:
     rows, at = fit.source.in_memory("This plot"), dict(at or {})
     users = regressor_columns(rows)
-    check_columns(fit, [name] if by is None else [name, by], list(users))
+    name, *rest = check_columns(fit, [name] if by is None else [name, by], list(users))
+    by = rest[0] if rest else None
     numeric = level_rows(rows, name, users[name]) is None
     if numeric and name not in at:
         column = rows.table.column(name)
@@ -101,7 +102,9 @@ def effect(
     grid = Grid(fit, [name] if by is None else [by, name], at)
     gradients, known = grid.gradients, grid.known
     if fit.effects:  # only differences have standard errors
-        gradients, known = gradients - gradients.mean(axis=0), known - known.mean()
+        usual = {**at, name: [column_mean(rows, name)]} if numeric else at
+        centre = Grid(fit, grid.by, usual)
+        gradients, known = gradients - centre.gradients.mean(axis=0), known - centre.known.mean()
     table, df = combination_table(fit, gradients, known, alpha, grid.index)
     curves = (
         [(None, table)]
@@ -152,7 +155,7 @@ def effect(
         canvas.legend(ax, [band, edges[0]], ["the mean", "a new observation"])
     if numeric and rows.table.column(name).kind == DATE:
         canvas.date_axis(ax)
-    response = fit.design.response + ", from its average" * bool(fit.effects)
+    response = fit.design.response + f", relative to the average {name}" * bool(fit.effects)
     intervals = f", with {percent(1 - alpha)} intervals" * bool(fit.covariance)
     return canvas.label(ax, name, response, f"Fitted effect of {name}{intervals}")
 
