@@ -3,7 +3,8 @@
 python benchmarks/calls.py [design ...]
 
 The simulated inputs differ from those of run.py: text categories, missing values, crossed
-factors, splines, weights, ill-conditioned columns and a factor of 5,000 levels.
+factors, splines, weights, ill-conditioned columns and a factor of 5,000 levels. Each cell
+gives the time, how many times faster that is than statsmodels, and the peak memory of quick calls.
 """
 
 import io
@@ -17,7 +18,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import statsmodels.formula.api as smf
-from harness import machine, seconds
+from harness import machine, peak_memory, seconds
 from statsmodels.iolib.summary2 import summary_col
 from statsmodels.stats import diagnostic
 from statsmodels.stats.anova import anova_lm
@@ -141,7 +142,10 @@ def main(wanted):
                 ):
                     own = best_time(ours)
                     ratio = f" ({best_time(theirs) / own:.1f}×)" if theirs and rows <= most else ""
-                    table.setdefault(name, []).append(seconds(own) + ratio)
+                    memory = (
+                        f", {peak_memory(ours) / 1e6:,.1f} MB" if rows > 100 and own < 2 else ""
+                    )
+                    table.setdefault(name, []).append(seconds(own) + ratio + memory)
         print(
             f"\n{design}: `{formula}`\n\n| Call |",
             " | ".join(f"{n:,} rows" for n in SIZES),

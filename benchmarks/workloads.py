@@ -171,10 +171,25 @@ def lasso(name, rows, columns, signals, target):
     )
 
 
+def elastic_net():
+    def data():
+        return numeric(2_000, 500, 50).assign(fold=np.arange(2_000) % 10)
+
+    def ours(d):
+        return rk.ElasticNet("y ~ .", d, cv="fold", standardize=False).fit().cv["mean_error"].min()
+
+    def scikit(d):
+        model = linear_model.ElasticNetCV(eps=1e-4, cv=model_selection.PredefinedSplit(d["fold"]))
+        return model.fit(d.drop(columns=["y", "fold"]), d["y"]).mse_path_.mean(axis=1).min()
+
+    return Workload("elastic net: square", data, ours, [Peer("scikit-learn", scikit, 2, 1e-2)])
+
+
 def penalised():
     yield lasso("tall", 100_000, 100, 20, 10)
     yield lasso("square", 2_000, 500, 50, 2)
     yield lasso("wide", 200, 5_000, 20, 2)
+    yield elastic_net()
     alphas = np.geomspace(1e7, 1e-2, 100)
 
     def scikit(d):

@@ -6,6 +6,7 @@ import pytest
 from support import R, close, quietly, refuses, warns
 
 import regkit as rk
+from regkit import limits
 from regkit.linalg import absorption
 
 
@@ -143,3 +144,14 @@ def test_other_estimators_say_they_cannot_absorb(sim):
     for model in (rk.Ridge("y ~ x | g", sim), rk.GLS("y ~ x | g", sim, sigma=rk.AR1())):
         with refuses(r"C\(firm\)"):
             model.fit()
+
+
+def test_the_rank_of_many_large_factors_is_an_upper_bound(monkeypatch):
+    formula = "y ~ x | worker + firm + sector + year"
+    exact = rk.OLS(formula, islands()).fit()
+    monkeypatch.setattr(limits, "ABSORBED_DENSE", 5)
+    bounded = rk.OLS(formula, islands()).fit()
+    assert exact.df_resid - 2 <= bounded.df_resid <= exact.df_resid
+    assert "upper bound" in str(bounded.summary())
+    with refuses("HC1"):
+        bounded.get_robustcov_results("HC3")

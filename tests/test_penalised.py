@@ -316,3 +316,17 @@ def test_unstandardised_ridge_with_very_different_units(sim):
 
 def test_a_scaled_response_is_scored_on_one_scale(sim):
     close(*(rk.cross_validate(rk.OLS(f"{y} ~ x", sim)).r2 for y in ("scale(y)", "y")))
+
+
+@pytest.mark.parametrize("correlation", [0.3, 0.999])
+def test_a_long_elastic_net_path_equals_separate_fits(correlation):
+    data = datasets.matrix_frame(400, 150, correlation=correlation)
+    result = rk.ElasticNet("y ~ .", data, cv=2).fit()
+    assert result.converged
+    for alpha in result.path.index[[60, 85, 99]]:
+        close(
+            result.path.loc[alpha],
+            rk.ElasticNet("y ~ .", data, alpha=alpha).fit().params,
+            1e-6,
+            1e-8,
+        )

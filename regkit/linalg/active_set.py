@@ -194,14 +194,31 @@ def sparse_path(x: Array, y: Array, l1: Array, l2: Array) -> tuple[Array, bool]:
     beta, out = np.zeros(width), np.zeros((len(l1), width))
     size, converged, small = 0, True, x.size * (len(l1) + width) <= 40_000
     edges = [0, *(np.flatnonzero(np.diff(l2)) + 1), len(l1)]
+    gram = columns @ columns.T if len(edges) > 2 and width <= length else None
+
+    def refactor(ridge: float) -> None:
+        chosen = active[:size]
+        if gram is None:
+            rows = columns[chosen]
+            square = rows @ rows.T
+        else:
+            square = gram.take(chosen, axis=0).take(chosen, axis=1)
+        square.flat[:: size + 1] += ridge + 1e-13 * norms[chosen] ** 2
+        root[:size, :size] = np.linalg.cholesky(square.T)
+
+    factored = l2[0]
     for start, stop in itertools.pairwise(edges):
-        if size:  # the ridge part has changed, and the factor with it
-            chosen = columns[active[:size]]
-            diagonal = np.diag(l2[start] + 1e-13 * norms[active[:size]] ** 2)
-            root[:size, :size] = np.linalg.cholesky(chosen @ chosen.T + diagonal)
-        size, settled = _KERNEL(
-            columns, y, norms, heights, l1[start:stop], float(l2[start]), active, size, root, beta,
-            out[start:stop], MOST_ITERATIONS, small=small,
-        )  # fmt: skip
+        # A factor with nearly the right ridge part costs only a few more iterations.
+        close = size > 100 and factored - l2[start] < 0.01 * root.diagonal()[:size].min() ** 2
+        for iterations in (20, MOST_ITERATIONS) if close else (MOST_ITERATIONS,):
+            if size and iterations == MOST_ITERATIONS:
+                refactor(factored := l2[start])
+            out[start:stop] = 0.0
+            size, settled = _KERNEL(
+                columns, y, norms, heights, l1[start:stop], float(l2[start]), active, size, root,
+                beta, out[start:stop], iterations, small=small,
+            )  # fmt: skip
+            if settled:
+                break
         converged &= settled
     return out[-asked:], converged
