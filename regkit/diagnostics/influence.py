@@ -1,7 +1,5 @@
 """What deleting each row would change, without refitting."""
 
-from functools import partial
-
 import numpy as np
 import pandas as pd
 
@@ -19,7 +17,7 @@ from regkit.inference.projection import (
 )
 from regkit.linalg.factor import squared_norms
 from regkit.linalg.subspace import remove
-from regkit.runtime import cached_property, in_threads
+from regkit.runtime import cached_property
 
 
 class Influence:
@@ -112,9 +110,7 @@ class Influence:
 
     @property
     def cooks_distance(self) -> tuple[Array, Array]:
-        tail = partial(f_pvalue, df_num=self._fit.df, df_denom=self._fit.df_resid)
-        parts = np.array_split(self.distances, len(self.distances) // 4000 + 1)
-        return self.distances, np.concatenate(list(in_threads(tail, parts)))
+        return self.distances, f_pvalue(self.distances, self._fit.df, self._fit.df_resid)
 
     @property
     def dffits(self) -> tuple[Array, float]:

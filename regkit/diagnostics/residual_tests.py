@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+import scipy  # it loads scipy.special on first use, which a bare fit never needs
 
 from regkit.arrays import Array
 from regkit.design.formula import enclosed
@@ -167,7 +167,9 @@ def durbin_watson(fit: Fit, residuals: Array, pairs: tuple[Array, Array]) -> Out
         mean = first / df
         variance = 2 * (second - first * mean) / (df * (df + 2))
         pvalue = (
-            special.ndtr((statistic - mean) / math.sqrt(variance)) if variance > 0 else math.nan
+            scipy.special.ndtr((statistic - mean) / math.sqrt(variance))
+            if variance > 0
+            else math.nan
         )
     size = float(np.clip((mean - statistic) / 2 * count / links, -1, 1))
     return Outcome(statistic, float(pvalue), math.nan, size)

@@ -3,29 +3,33 @@
 from typing import Any
 
 import numpy as np
-from scipy import special
+import scipy  # it loads scipy.special on first use, which a bare fit never needs
 
 from regkit.errors import check_level
 
 
 def t_pvalue(statistic: Any, df: Any) -> Any:
     size = -np.abs(statistic)
-    return 2 * (special.ndtr(size) if np.all(df == np.inf) else special.stdtr(df, size))
+    return 2 * (scipy.special.ndtr(size) if np.all(df == np.inf) else scipy.special.stdtr(df, size))
 
 
 def t_critical(alpha: float, df: Any) -> Any:
     check_level(alpha)
-    return -(special.ndtri(alpha / 2) if np.all(df == np.inf) else special.stdtrit(df, alpha / 2))
+    return -(
+        scipy.special.ndtri(alpha / 2)
+        if np.all(df == np.inf)
+        else scipy.special.stdtrit(df, alpha / 2)
+    )
 
 
 def chi2_pvalue(statistic: Any, df: Any) -> Any:
-    return special.chdtrc(df, statistic)
+    return scipy.special.chdtrc(df, statistic)
 
 
 def f_pvalue(statistic: Any, df_num: Any, df_denom: Any) -> Any:
     if np.all(df_denom == np.inf):
         return chi2_pvalue(statistic * df_num, df_num)
-    return special.fdtrc(df_num, df_denom, statistic)
+    return scipy.special.fdtrc(df_num, df_denom, statistic)
 
 
 def range_pvalue(statistic: Any, means: int, df: Any) -> Any:
@@ -37,7 +41,7 @@ def range_pvalue(statistic: Any, means: int, df: Any) -> Any:
     statistic, df = np.broadcast_arrays(np.atleast_1d(statistic), df)
     result = np.full(statistic.shape, np.nan)
     z = np.arange(-8, 24, 0.125)
-    below = special.ndtr(z)
+    below = scipy.special.ndtr(z)
     density = 0.125 * means * np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi) * below ** (means - 1)
     for i in np.flatnonzero(np.isfinite(statistic) & (df > 0)):
         ranges, weights = statistic[i : i + 1], np.ones(1)
@@ -48,7 +52,7 @@ def range_pvalue(statistic: Any, means: int, df: Any) -> Any:
             logs = np.arange(max(peak - 30 / df[i] - 9 * width, -60), min(9 * width, 2.5), step)
             weights = np.exp(df[i] * (logs - np.expm1(2 * logs) / 2))
             ranges, weights = ranges * np.exp(logs), weights / weights.sum()
-        share = np.minimum(special.ndtr(z - ranges[:, None]) / below, 1 - 1e-16)
+        share = np.minimum(scipy.special.ndtr(z - ranges[:, None]) / below, 1 - 1e-16)
         result[i] = weights @ (-np.expm1((means - 1) * np.log1p(-share)) @ density)
     return np.minimum(result, 1.0)
 

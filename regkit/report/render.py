@@ -7,9 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tabulate import tabulate
-from wcwidth import wcswidth
-
 WIDTH = 100
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
@@ -35,7 +32,11 @@ def _visible(text: str) -> str:
 
 
 def _width(text: str) -> int:
-    return len(text) if text.isascii() else wcswidth(text)
+    if text.isascii():
+        return len(text)
+    from wcwidth import wcswidth
+
+    return wcswidth(text)
 
 
 def _wrapped(text: str, width: int, indent: str = "  ") -> list[str]:
@@ -152,15 +153,17 @@ class Table(Renderable):
                 rows.append([*row[:at], head, *row[at + 1 :]])
                 rows.extend([*[""] * at, line, *[""] * (len(row) - at - 1)] for line in rest)
             rules = [starts[rule] for rule in rules if rule < len(starts)]
-        text = tabulate(rows, tablefmt="plain", preserve_whitespace=True, **self._options())
+        text = self._laid_out(rows, tablefmt="plain", preserve_whitespace=True)
         lines: list[str | None] = [line.rstrip() for line in text.split("\n")]
         for rule in reversed(rules):
             lines.insert(rule, None)
         return lines
 
-    def _options(self) -> dict[str, Any]:
-        sides = [_SIDES[letter] for letter in self.align]
-        return {"disable_numparse": True, "colalign": sides if self.rows else None}
+    def _laid_out(self, rows: Sequence[Sequence[str]], **options: Any) -> str:
+        from tabulate import tabulate  # its table of character widths is slow to load
+
+        sides = [_SIDES[letter] for letter in self.align] if rows else None
+        return tabulate(rows, disable_numparse=True, colalign=sides, **options)
 
     def html(self) -> str:
         def line(row: Sequence[str], tag: str, style: str) -> str:
@@ -201,7 +204,7 @@ class Table(Renderable):
             for row in self.rows
         ]
         header = [_markdown(cell) for cell in self.header] or [""] * len(self.align)
-        return tabulate(rows, header, tablefmt="pipe", **self._options())
+        return self._laid_out(rows, headers=header, tablefmt="pipe")
 
 
 class Code(str):

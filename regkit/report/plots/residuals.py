@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from scipy import special
+import scipy  # it loads scipy.special on first use, which a bare fit never needs
 
 from regkit.arrays import Array
 from regkit.design.columns import DATE, FLAG, tidied, used_levels
@@ -40,11 +40,11 @@ def _quantiles(ax: Any, fit: Fit, values: Array, extreme: Array) -> None:
     count = len(ordered)
 
     def normal(ranks: Array) -> Array:
-        return special.ndtri((ranks + 0.5) / count)
+        return scipy.special.ndtri((ranks + 0.5) / count)
 
     ranks = np.arange(count)
     if count > canvas.MOST_POINTS:  # both tails in full, and the middle evenly on the plot
-        middle = special.ndtr(np.linspace(-1, 1, 1500) * normal(ranks[-1:])) * (count - 1)
+        middle = scipy.special.ndtr(np.linspace(-1, 1, 1500) * normal(ranks[-1:])) * (count - 1)
         ranks = np.unique(np.concatenate([ranks[:300], middle.astype(int), ranks[-300:]]))
     ax.scatter(normal(ranks), ordered[ranks], s=9, color=COLOURS[0], linewidths=0)
     ax.axline((0, 0), slope=1, color=GREY, linewidth=0.8, linestyle=":")
