@@ -110,20 +110,23 @@ def name_points(ax: Any, x: Array, y: Array, names: Any) -> None:
     (left, right), (bottom, top) = ax.get_xlim(), ax.get_ylim()
     placed: list[tuple[float, float]] = []
     ax.scatter(x, y, s=22, facecolors="none", edgecolors="black", linewidths=0.6)
-    for across, up, name in zip(x, y, names):
-        u, v = (across - left) / (right - left), (up - bottom) / (top - bottom)
-        down, lines = v > 0.5, 0
-        while any(abs(u - a) < 0.2 and abs(v - b) < 0.049 for a, b in placed):
-            v, lines = (v - 0.05, lines - 1) if down else (v + 0.05, lines + 1)
-        placed.append((u, v))
+    us, vs = (x - left) / (right - left), (y - bottom) / (top - bottom)
+    for across, up, u, v, name in zip(x, y, us, vs, names):
+        crowded = (np.abs(us - u) < 0.12) & (np.abs(vs - v) < 0.05)
+        side = -1 if u > 0.7 else 1
+        lines = int((crowded & ((us - u) * side > 0)).any()) * (-1 if v > 0.5 else 1)
+        while any(abs(u - a) < 0.2 and abs(v + 0.06 * lines - b) < 0.059 for a, b in placed):
+            lines += -1 if v > 0.5 else 1
+        placed.append((u, v + 0.06 * lines))
         ax.annotate(
             text(str(name).removesuffix(" 00:00:00"), 20),
             (across, up),
-            (-5 if u > 0.7 else 5, 9 * lines),
+            (side * (18 if lines else 5), 12 * lines),
             textcoords="offset points",
             fontsize="x-small",
             va="center",
-            ha="right" if u > 0.7 else "left",
+            ha="left" if side > 0 else "right",
+            arrowprops={"arrowstyle": "-", "color": GREY, "linewidth": 0.5} if lines else None,
         )
 
 
