@@ -109,7 +109,7 @@ def test_too_few_clusters_give_nan_with_the_reason(sim):
     assert "too few" in str(result.summary())
     with warns("too few"):
         assert np.isnan(result.anova().loc["g", "F"])
-    with warns("zero or negative"):
+    with warns("one cluster only"):
         assert (
             rk.OLS("y ~ h", sim).fit(cov_type="cluster", cov_kwds={"groups": "h"}).bse.isna().all()
         )
@@ -187,3 +187,16 @@ def test_every_covariance_knows_that_a_one_row_dummy_has_no_residual(sim, kind):
             cov_type=kind, cov_kwds=options
         )
     assert result.bse.isna().tolist() == [False, False, True]
+
+
+@pytest.mark.parametrize("kind", ["cluster", "CR2"])
+def test_a_column_within_one_cluster_has_no_clustered_error(sim, kind):
+    data, options = sim.assign(treated=1.0 * (sim.cl == 3) * (sim.k > 50)), {"groups": "cl"}
+    for formula, defined in (
+        ("y ~ x + C(cl)", ["x"]),
+        ("y ~ x + treated", ["Intercept", "x"]),
+        ("y ~ x + treated | cl", ["x"]),
+    ):
+        with warns("one cluster only"):
+            errors = rk.OLS(formula, data).fit(cov_type=kind, cov_kwds=options).bse
+        assert errors.dropna().index.tolist() == defined

@@ -194,3 +194,13 @@ def test_a_factor_with_many_levels():
     same_fit(*(rk.OLS("y ~ x + C(firm)", d).fit() for d in (frame, data)), 1e-8)
     with refuses("6,000 levels"):
         rk.OLS("y ~ C(x)", frame).fit()
+
+
+def test_a_dummy_per_cluster(data, frame):
+    with warns("one cluster only"):
+        errors = [
+            rk.OLS("y ~ z + C(cl)", d).fit(cov_type="cluster", cov_kwds={"groups": "cl"}).bse
+            for d in (frame, data)
+        ]
+    close(*errors)
+    assert errors[0].notna().sum() == 1

@@ -15,6 +15,7 @@ from regkit.fit import Covariance, Fit
 from regkit.inference.clusters import clustered
 from regkit.inference.cr2 import bell_mccaffrey
 from regkit.inference.hac import newey_west
+from regkit.inference.lone_clusters import with_lone_columns
 from regkit.inference.projection import quadratic_form
 from regkit.inference.scores import PURPOSE, Scores, informative_rows
 from regkit.inference.wald import covariance_warnings
@@ -59,6 +60,8 @@ def with_covariance(
         covariance = newey_west(fit, **options)
     else:
         covariance = _heteroskedastic(fit, kind)
+    if "groups" in options:
+        covariance = with_lone_columns(fit, covariance, options["groups"])
     if not fit.ssr and covariance.inner is not None:  # the residuals are only rounding
         covariance = replace(covariance, inner=np.full_like(covariance.inner, fit.scale))
     covariance = replace(covariance, kind=kind, use_t=use_t, settings=options)

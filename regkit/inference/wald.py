@@ -134,7 +134,7 @@ def _robust_test(fit: Fit, z: Array, along: Callable[[Array], Array]) -> Joint:
     if covariance.clusters is not None and count >= covariance.clusters:
         problem = f"{covariance.clusters} clusters are too few to test {count} restrictions at once"
     elif covariance.blind is not None and np.abs(along(covariance.blind)).max() > 1e-7:
-        problem = "it depends on a row that the model fits exactly"
+        problem = "it depends on a single row or cluster, which the model fits exactly"
     else:
         variance = along(along(covariance.inner).T)
         with contextlib.suppress(np.linalg.LinAlgError):
