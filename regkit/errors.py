@@ -39,7 +39,7 @@ class RegkitWarning(UserWarning):
 
 def is_internal(frame: FrameType) -> bool:
     """Whether a stack frame belongs to regkit rather than to its caller."""
-    return str(frame.f_globals.get("__name__")).partition(".")[0] in ("regkit", "functools")
+    return str(frame.f_globals.get("__name__")).partition(".")[0] == "regkit"
 
 
 def warn(message: str) -> None:

@@ -196,18 +196,12 @@ class Fit:
     @cached_property
     def to_residual(self) -> Array:
         """Multiplies shifted raw columns into the residual."""
-        return self.design.coding.to_raw(np.append(-self.coefficients, 1.0))
-
-    def to_raw(self, coefficients: Array) -> Array:
-        """Coefficients of the model's columns as those of the raw columns."""
-        padded = np.zeros((len(coefficients) + 1, *coefficients.shape[1:]))
-        padded[:-1] = coefficients
-        return self.design.coding.to_raw(padded)
+        return self.design.coding.to_raw(-self.coefficients, 1.0)
 
     @cached_property
     def to_basis(self) -> Array:
         """Multiplies weighted raw columns into orthonormal ones."""
-        return self.to_raw(self.triangle.basis)
+        return self.design.coding.to_raw(self.triangle.basis)
 
     def reduce(
         self,

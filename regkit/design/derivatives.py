@@ -40,7 +40,7 @@ def _is_analytic(rows: Rows, variable: Variable) -> bool:
         return False
     if any(rows.table.column(name).is_text for name in expression.columns):
         return False
-    tree = ast.parse(Masks().hide(expression.source, strings=False).strip(), mode="eval").body
+    tree = Masks().parse(expression.source)
     return all(
         ast.unparse(node.func).rpartition(".")[2] in _ANALYTIC
         if isinstance(node, ast.Call)

@@ -66,6 +66,9 @@ class Masks:
 
         return _QUOTED_OR_WORD.sub(substitute, text)
 
+    def parse(self, source: str) -> ast.expr:
+        return ast.parse(self.hide(source, strings=False).strip(), mode="eval").body
+
     def reveal(self, text: str) -> str:
         return _MASK.sub(lambda match: self.originals[int(match[1])], text)
 
@@ -155,7 +158,7 @@ class _Compiler:
 
     def expression(self) -> Expression:
         try:
-            tree = ast.parse(self.masks.hide(self.source, strings=False).strip(), mode="eval").body
+            tree = self.masks.parse(self.source)
         except (SyntaxError, ValueError) as error:
             raise self.refuse(
                 "this is not valid Python. Put backticks round a column's name that has spaces or "

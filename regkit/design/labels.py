@@ -96,7 +96,7 @@ def series_order(rows: Rows, time: str | None, group: str | None) -> tuple[Array
     if time is not None:
         times = periods(rows, time)
     elif group is None:
-        times = np.arange(rows.count) if rows.positions is None else rows.positions
+        times = rows.places
     else:
         everyone = pd.Series(rows.table.column(group).coded.codes)
         times = rows.used(everyone.groupby(everyone).cumcount().to_numpy())

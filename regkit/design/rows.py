@@ -105,6 +105,11 @@ class Rows(Scanner):
     def index(self) -> pd.Index:
         return taken(self.table.index, self.positions)
 
+    @property
+    def places(self) -> Array:
+        """The rows' positions in the table, even where all are used."""
+        return np.arange(self.count) if self.positions is None else self.positions
+
     def label(self, row: Any) -> str:
         return self.table.label(row if self.positions is None else self.positions[row])
 

@@ -84,7 +84,7 @@ def unequal_variance(fit: Fit, residuals: Array, fitted: Array) -> tuple[Outcome
     total = explained + triangle.ssr
     if not slopes or not total > 1e-20 * count:
         return Outcome(), Outcome()
-    to_basis = rows.design.coding.to_raw(np.vstack([triangle.basis, np.zeros(triangle.rank)]))
+    to_basis = rows.design.coding.to_raw(triangle.basis)
     to_predicted = to_basis @ triangle.effects
     predicted = rows.each(lambda _, block: block.times(to_predicted))
     low, high = np.quantile(predicted[:: count // 50_000 + 1], [0.2, 0.8])

@@ -53,7 +53,7 @@ def absorb(rows: Rows) -> tuple[Rows, Triangle, Effects, tuple[float, float, boo
     triangle = triangle_of(swept)
 
     def of_columns(coefficients: Array, response: float) -> list[Array]:
-        combination = rows.design.coding.to_raw(np.append(coefficients, response))[1:]
+        combination = rows.design.coding.to_raw(coefficients, response)[1:]
         return [part @ combination for part in parts]
 
     null = triangle.null_direction

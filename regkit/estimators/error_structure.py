@@ -184,7 +184,7 @@ def fit_feasible(rows: Rows) -> Fit:
         mask = spread_out(telling, rows.positions, len(rows.table))
         some = everyone.where(lambda _: mask, (), "fitted exactly", relearn=False)
     triangle = triangle_of(some)
-    combination = some.design.coding.to_raw(np.append(triangle.coefficients, 0.0))
+    combination = some.design.coding.to_raw(triangle.coefficients)
     everyone = everyone.under(some)
     logs = everyone.each(lambda _, block: block.times(combination)) + triangle.columns.shift[-1]
     weights = spread_out(np.exp(-logs), rows.positions, len(rows.table), fill=1.0)

@@ -22,11 +22,6 @@ def has_shortcut(sample: Sample, settings: Settings) -> bool:
     return not sample.design.learns and not (settings.standardize and is_wide(sample))
 
 
-def _to_raw(sample: Sample, coefficients: Array, response: float) -> Array:
-    padded = np.vstack([coefficients.T, np.full(len(coefficients), response)])
-    return sample.design.coding.to_raw(padded)
-
-
 def _centred(problem: Problem, slopes: Array) -> Array:
     """Coefficients that give these slopes' combinations about their means."""
     top = problem.factor.matrix[0]
@@ -52,7 +47,8 @@ def _by_leverage(sample: Sample, problem: Problem, alphas: Array, path: Path) ->
     axes = np.vstack([_centred(problem, slopes), _unpenalised_axes(problem)])
     shares = np.ones((len(axes), len(alphas)))
     shares[: len(squares)] = 1 / (squares[:, None] + alphas)
-    to_axes, to_residuals = _to_raw(sample, axes, 0.0), _to_raw(sample, -path.coefficients, 1.0)
+    to_raw = sample.design.coding.to_raw
+    to_axes, to_residuals = to_raw(axes.T), to_raw(-path.coefficients.T, 1.0)
 
     def errors(block: Block) -> Array:
         left = 1 - np.square(block.times(to_axes)) @ shares
@@ -66,10 +62,11 @@ def _by_downdating(sample: Sample, problem: Problem, alphas: Array) -> Any:
     factor, count = problem.factor, problem.x.shape[1]
     columns = _centred(problem, problem.slopes(np.eye(count), response=0.0))
     unpenalised = factor.with_intercept(problem.slopes(np.zeros((1, count))))
-    to_x, to_y = _to_raw(sample, columns, 0.0), _to_raw(sample, -unpenalised, 1.0)[:, 0]
-    to_free = _to_raw(sample, _unpenalised_axes(problem), 0.0)
+    to_raw = sample.design.coding.to_raw
+    to_x, to_y = to_raw(columns.T), to_raw(-unpenalised[0], 1.0)
+    to_free = to_raw(_unpenalised_axes(problem).T)
     own = np.arange(len(problem.exempt))[problem.penalised] + factor.columns.intercept
-    to_deviations = _to_raw(sample, np.eye(columns.shape[1])[own], 0.0)
+    to_deviations = to_raw(np.eye(columns.shape[1])[:, own])
     to_deviations[0] -= (factor.columns.means - factor.columns.shift)[own]
     varies = (factor.spreads[:-1] > 0)[problem.penalised]
     to_deviations *= varies / problem.scales
@@ -108,11 +105,11 @@ def left_one_out(sample: Sample, problem: Problem, alphas: Array, path: Path) ->
     def refitted(row: int, block: Block) -> Array:
         """For the few rows that dominate a column, whose shortcut would lose its digits."""
         whole = sample.in_memory("Leaving out a row that dominates a column")
-        places = whole.used(np.arange(len(whole.table)))
+        places = whole.places
         rest = whole.at_positions(np.delete(places, row)).changed()
         coefficients = Problem(factor_of(rest), problem.settings, problem.exempt).path(alphas)[0]
         alone = whole.block(places[[row]], rest.shift)
-        return alone.times(_to_raw(sample, -coefficients, 1.0))[0] * block.dense[0, 0]
+        return alone.times(sample.design.coding.to_raw(-coefficients.T, 1.0))[0] * block.dense[0, 0]
 
     def sums(rows: Rows) -> Array:
         found = np.zeros((2, len(alphas)))

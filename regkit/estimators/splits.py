@@ -21,12 +21,8 @@ from regkit.linalg.moments import Moments, exact_gram
 Split = tuple[Factor, Callable[[Array], tuple[Array, float]]]
 
 
-def _to_errors(sample: Sample, coefficients: Array) -> Array:
-    return sample.design.coding.to_raw(np.vstack([-coefficients.T, np.ones(len(coefficients))]))
-
-
 def _errors_on(test: Sample, coefficients: Array) -> tuple[Array, float]:
-    combinations = _to_errors(test, coefficients)
+    combinations = test.design.coding.to_raw(-coefficients.T, 1.0)
 
     def sums(rows: Rows) -> Array:
         return rows.total(
@@ -74,7 +70,7 @@ def _split_rows(folds: Folds, rows: Rows) -> tuple[Factor, Callable[[int], Split
             return _split_by_reading(folds, fold)
 
         def errors(coefficients: Array) -> tuple[Array, float]:
-            combinations = _to_errors(rows, coefficients)
+            combinations = rows.design.coding.to_raw(-coefficients.T, 1.0)
             active = combinations.any(axis=1)
             left = test[:, active] @ combinations[active]
             return squared_norms(left.T), test[:, 0] @ test[:, 0]
@@ -100,7 +96,7 @@ def _split_sums(folds: Folds) -> tuple[Factor, Callable[[int], Split]]:
         raise RegkitError("A fold has no rows. Use fewer folds, or give them as a column.")
 
     def exact_sums(rows: Rows) -> Array:
-        ids, places = fold_ids(rows), rows.used(np.arange(len(rows.table)))
+        ids, places = fold_ids(rows), rows.places
         parts = (rows.at_positions(places[ids == fold]) for fold in range(size))
         return np.array([part.exact_sums(whole) for part in parts])
 
@@ -134,7 +130,7 @@ def _split_sums(folds: Folds) -> tuple[Factor, Callable[[int], Split]]:
             if not quick:
                 left = held.matrix[:, -1] - coefficients @ held.matrix[:, :-1].T
                 return squared_norms(left), held.weight
-            combinations = _to_errors(sample, coefficients)
+            combinations = sample.design.coding.to_raw(-coefficients.T, 1.0)
             squares = np.einsum("ij,ij->j", combinations, grams[fold] @ combinations)
             return squares.clip(0), grams[fold][0, 0]
 

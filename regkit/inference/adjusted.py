@@ -64,7 +64,7 @@ class Grid:
                 )
                 values = pd.to_datetime(values) if column.kind == DATE else values
             elif name not in users:  # an absorbed effect, which no contrast depends on
-                values = column.series.iloc[rows.used(np.arange(len(rows.table)))[:1]]
+                values = column.series.iloc[rows.places[:1]]
             elif found is not None:
                 values = column.series.iloc[found[1]]
             elif name in self.by:

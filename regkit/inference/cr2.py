@@ -51,6 +51,8 @@ def bell_mccaffrey(fit: Fit, name: str) -> Covariance:
     clusters = len(np.unique(codes[~absorption.singletons])) if fit.effects else len(levels)
     check_clusters([name], [clusters])
     q, residuals, rank = orthonormal_rows(fit), whitened_residuals(fit), fit.triangle.rank
+    scoring = Scores(fit, raw=False)
+    scoring.note_exact(q, residuals)
     core = -np.eye(rank)
     if rows.weights is not None and not fit.correlated:
         size = np.sqrt(rows.weights.mean())  # both halves of U then have the same scale
@@ -74,8 +76,6 @@ def bell_mccaffrey(fit: Fit, name: str) -> Covariance:
         scores.append(np.einsum("gr,grk->gk", members[:, :, -1], adjusted))
         batches.append((factors, adjusted))
     satterthwaite = _Satterthwaite(batches, core)
-    scoring = Scores(fit, raw=False)
-    scoring.matrix()  # to find the rows that the model fits exactly
     return scoring.covariance(
         f"CR2 by {name} ({clusters:,}), Satterthwaite df",
         gram(np.concatenate(scores)),

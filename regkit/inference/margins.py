@@ -77,7 +77,7 @@ def level_rows(rows: Rows, name: str, users: Sequence[int]) -> tuple[list[Any], 
 
 def example_rows(rows: Rows, codes: Array, count: int) -> Array:
     examples = np.zeros(count, dtype=np.intp)
-    examples[rows.used(codes)] = rows.used(np.arange(len(rows.table)))
+    examples[rows.used(codes)] = rows.places
     return examples
 
 

@@ -34,7 +34,7 @@ def _unidentified(fit: Fit, rows: Rows) -> Array:
     """Rows whose prediction would depend on which collinear column was dropped."""
     unknown = np.zeros(rows.count, dtype=bool)
     if (null := null_direction(fit)) is not None:
-        raw = fit.to_raw(null[0])
+        raw = fit.design.coding.to_raw(null[0])
         excess = rows.each(lambda _, block: block.times(raw), plain=True)
         if fit.effects is not None and fit.effects.of_null_direction is not None:
             excess -= look_up(fit, rows, fit.effects.of_null_direction)
@@ -47,7 +47,7 @@ def _unidentified(fit: Fit, rows: Rows) -> Array:
 
 def linear_predictor(fit: Fit, rows: Rows, quiet: bool = False) -> Array:
     """The predicted mean of each row; NaN, with a warning, where the data cannot identify it."""
-    raw = fit.to_raw(fit.coefficients)
+    raw = fit.design.coding.to_raw(fit.coefficients)
     values = rows.each(lambda _, block: block.times(raw), plain=True)
     values += fit.factor.columns.shift[-1] + rows.offset
     if fit.effects is not None:
@@ -108,7 +108,7 @@ def logged_response(fit: Fit) -> tuple[float, float, float] | None:
     response, masks = fit.design.formula.expressions[0], Masks()
     if response.run is None or len(response.columns) != 1:
         return None
-    call = ast.parse(masks.hide(response.source, strings=False).strip(), mode="eval").body
+    call = masks.parse(response.source)
     if not isinstance(call, ast.Call) or len(call.args) != 1 or call.keywords:
         return None
     name = ast.unparse(call.func).removeprefix("np.").removeprefix("numpy.")
@@ -152,7 +152,7 @@ def _new_weights(fit: Fit, rows: Rows, weights: Any) -> Any:
     if weights is None and fit.log_variance is not None:
         plain = rows.changed(design=regressors_only(fit.design))
         plain.shift = np.zeros(plain.design.layout.width)
-        raw = plain.design.coding.to_raw(np.append(fit.log_variance, 0.0))
+        raw = plain.design.coding.to_raw(fit.log_variance)
         return np.exp(-plain.each(lambda _, block: block.times(raw), plain=True))
     if weights is None and fit.weights is None:
         return np.nan if fit.correlated and fit.rho is None else 1.0

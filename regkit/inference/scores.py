@@ -38,7 +38,7 @@ class Scores:
             left = 1 - leverage(block) - absorbed
             suspects = np.flatnonzero(left < 1e-6)
         else:
-            suspects = np.flatnonzero(np.abs(residuals) < 1e-6 * math.sqrt(fit.ssr / fit.nobs))
+            suspects = self._vanishing(residuals)
         if len(suspects):
             closer = self._left(where.start + suspects, block[suspects].times(fit.to_basis))
             if power:
@@ -46,6 +46,14 @@ class Scores:
         if power:
             residuals /= left if power == 2 else np.sqrt(left)
         return (block if self.raw else Block(block.times(fit.to_basis))).scale(residuals)
+
+    def _vanishing(self, residuals: Array) -> Array:
+        return np.flatnonzero(np.abs(residuals) < 1e-6 * math.sqrt(self.fit.ssr / self.fit.nobs))
+
+    def note_exact(self, q: Array, residuals: Array) -> None:
+        """Fill `exact` from all rows in the orthonormal basis, for a caller that has them."""
+        suspects = self._vanishing(residuals)
+        self._left(suspects, q[suspects])
 
     def _left(self, rows: Array, q: Array) -> Array:
         """One less the leverage of some rows; infinite for those that the model fits exactly."""

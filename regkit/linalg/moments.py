@@ -45,8 +45,10 @@ class Coding:
         """A bound for each model column from one for each raw column."""
         return raw @ abs(self.matrix) if self.selection is None else raw[self.selection]
 
-    def to_raw(self, coefficients: Array) -> Array:
-        """``map @ coefficients``."""
+    def to_raw(self, coefficients: Array, response: float = 0.0) -> Array:
+        """Coefficients of the model's columns, and one of the response, for the raw columns."""
+        last = np.full((1, *coefficients.shape[1:]), response)
+        coefficients = np.concatenate([coefficients, last])
         if self.selection is None:
             return self.matrix @ coefficients
         raw = np.zeros((self.raw_width, *coefficients.shape[1:]))

@@ -15,7 +15,7 @@ from regkit.inference.nested import nested_tests
 from regkit.inference.wald import Joint, estimate_table, single_df, standard_errors, t_ratios
 from regkit.report.numbers import count, fixed, number, probability
 from regkit.report.render import Document, Renderable, Table
-from regkit.report.summary import covariance_line, short_formula
+from regkit.report.summary import covariance_line, estimate_cells, short_formula
 
 
 class TTest(Renderable):
@@ -72,18 +72,7 @@ class TTest(Renderable):
         return self.document()
 
     def document(self) -> Document:
-        rows = [
-            [
-                label,
-                number(b, 4, se),
-                number(se),
-                fixed(t),
-                probability(p),
-                number(low, 4, se),
-                number(high, 4, se),
-            ]
-            for label, b, se, t, p, low, high in self._table(0.05).itertuples()
-        ]
+        rows = [[label, *estimate_cells(*row)] for label, *row in self._table(0.05).itertuples()]
         letter = "z" if np.all(self.df_denom == math.inf) else "t"
         header = ["Hypothesis", "Estimate", "Std. error", letter, "p-value", "2.5%", "97.5%"]
         return Document(f"{letter}-tests", [self._covariance], [Table(header, rows, "l...r..")])

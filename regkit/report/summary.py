@@ -105,21 +105,17 @@ def _inflation(values: Array) -> list[str]:
     return ["" if math.isnan(v) else fixed(v) if v < 1e4 else f"{v:.1e}" for v in values.tolist()]
 
 
+def estimate_cells(b: float, se: float, t: float, p: float, low: float, high: float) -> list[str]:
+    interval = number(low, 4, se), number(high, 4, se)
+    return [number(b, 4, se), number(se), fixed(t), probability(p), *interval]
+
+
 def _coefficients(fit: Fit, alpha: float, inflation: Array) -> Table:
     errors, df = coefficient_errors(fit), single_df(fit)
     ratios, margins = t_ratios(fit.params, errors), t_critical(alpha, df) * errors
     values = np.array([fit.params, errors, ratios, t_pvalue(ratios, df), margins]).T.tolist()
     rows = [
-        [
-            name,
-            number(b, 4, se),
-            number(se),
-            fixed(t),
-            probability(p),
-            number(b - m, 4, se),
-            number(b + m, 4, se),
-            vif,
-        ]
+        [name, *estimate_cells(b, se, t, p, b - m, b + m), vif]
         for name, (b, se, t, p, m), vif in zip(fit.design.names, values, _inflation(inflation))
     ]
     letter = "z" if joint_df(fit) == math.inf else "t"

@@ -150,9 +150,9 @@ def against(fit: Fit, name: str | None, ax: Any) -> Any:
     ax, extreme = canvas.axes(ax), largest(errors, _NAMED)
     coded_in_model = any(v.levels and v.expression.direct == name for v in fit.design.variables)
     if column is None:
-        _scatter(ax, fit, rows.used(np.arange(len(rows.table), dtype=float)), errors, extreme)
+        _scatter(ax, fit, rows.places.astype(float), errors, extreme)
     elif column.is_text or column.kind == FLAG or coded_in_model:
-        places = rows.used(np.arange(len(rows.table)))
+        places = rows.places
         present = column.coded.codes[places] >= 0
         codes, levels = tidied(column.coded, used_levels(column.coded, places[present]))
         x = np.where(present, codes[places], np.nan)
