@@ -17,7 +17,7 @@ from regkit.models.base import Estimator
 from regkit.models.least_squares import GLS, OLS, WLS
 from regkit.models.penalised import ElasticNet, Lasso, Ridge
 from regkit.models.searches import best_subset, stepwise
-from regkit.result import Result
+from regkit.results import Result
 from regkit.testing import check_estimator
 
 __version__ = "0.1.0"

@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from regkit import storage
-from regkit.design.rows import Rows
 from regkit.errors import RegkitError
 from regkit.estimators.folds import Folds, fold_rule
 from regkit.inference.validation import validate
+from regkit.linear.selection.tables import ranking
 from regkit.models.base import Estimator
 from regkit.report.checks import Validation
 from regkit.report.hypotheses import Comparison
 from regkit.report.plots import estimates
 from regkit.report.render import Document
 from regkit.report.side_by_side import chosen_rows, side_by_side, slopes_by_default
-from regkit.result import Result
-from regkit.selection.tables import ranking
+from regkit.results import Result
+from regkit.sample.rows import Rows
+from regkit.storage import files
 
 Results = Result | Sequence[Result] | Mapping[str, Result]
 
@@ -268,4 +268,4 @@ def load(path: str | os.PathLike[str], *, functions: Mapping[str, Any] | None = 
     >>> rk.load(folder / "wage.json").params.equals(full.params)
     True
     """
-    return Result(storage.load(path, functions or {}))
+    return Result(files.load(path, functions or {}))

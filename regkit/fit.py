@@ -11,13 +11,13 @@ import numpy as np
 import pandas as pd
 
 from regkit.arrays import Array
-from regkit.design.partitions import Sample
-from regkit.design.plan import Design
-from regkit.design.reader import Ledger
-from regkit.design.rows import Rows
 from regkit.errors import Unavailable
+from regkit.formula.design import Design
 from regkit.linalg.factor import Factor, Triangle
 from regkit.runtime import cached_property
+from regkit.sample.partitions import Sample
+from regkit.sample.reader import Ledger
+from regkit.sample.rows import Rows
 
 T = TypeVar("T")
 
@@ -31,7 +31,7 @@ class Covariance:
     inner: Array | None = None  # None for the residual variance times the identity
     use_t: bool = True
     clusters: int | None = None  # the smallest number of them
-    blind: Array | None = None  # directions in which the residuals say nothing of the variance
+    unmeasured: Array | None = None  # directions in which the residuals say nothing of the variance
     coefficient_df: Array | None = None
     satterthwaite: Callable[[Array], Array] | None = None  # the df of any combinations
     settings: Mapping[str, Any] = field(default_factory=dict)

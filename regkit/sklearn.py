@@ -9,13 +9,13 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from regkit.arrays import Array
-from regkit.design.columns import Column
-from regkit.design.formula import response_of
-from regkit.design.table import Table, as_table
+from regkit.data.columns import Column
+from regkit.data.table import Table, as_table
 from regkit.errors import RegkitError
+from regkit.formula.parsing import response_of
 from regkit.inference.prediction import logged_response
 from regkit.models.least_squares import OLS, WLS
-from regkit.result import Result
+from regkit.results import Result
 
 __all__ = ["FormulaRegressor"]
 

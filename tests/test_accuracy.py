@@ -12,7 +12,7 @@ import pytest
 from support import close, quietly, warns
 
 import regkit as rk
-from regkit.design import reduction
+from regkit.sample import reduction
 
 
 def exact_fit(x, y, weights):

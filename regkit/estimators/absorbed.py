@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 
 from regkit.arrays import Array
-from regkit.design.formula import Term
-from regkit.design.reduction import triangle_of
-from regkit.design.rows import Rows
 from regkit.errors import RegkitError
 from regkit.fit import Effects, Fit
+from regkit.formula.parsing import Term
 from regkit.linalg.absorption import Absorption
 from regkit.linalg.factor import Triangle
+from regkit.sample.reduction import triangle_of
+from regkit.sample.rows import Rows
 
 
 def level_keys(rows: Rows, term: Term) -> Array:

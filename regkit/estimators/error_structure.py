@@ -11,15 +11,15 @@ from scipy.linalg import lapack
 
 from regkit import limits
 from regkit.arrays import Array
-from regkit.design.columns import spread_out
-from regkit.design.labels import series_order
-from regkit.design.reduction import triangle_of
-from regkit.design.rows import Rows
+from regkit.data.columns import spread_out
 from regkit.errors import RegkitError, listing, shown
 from regkit.estimators.least_squares import least_squares, with_response
 from regkit.fit import Fit
 from regkit.linalg.block import gram
 from regkit.linalg.whitening import AR1Whitening, DenseWhitening, carried
+from regkit.sample.labels import series_order
+from regkit.sample.reduction import triangle_of
+from regkit.sample.rows import Rows
 
 _RHO_LIMIT = 0.99999
 

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from regkit.arrays import Array
-from regkit.design.columns import narrowed, plain_levels, sort_order, spread_out
-from regkit.design.labels import group_codes, moments_in_time
-from regkit.design.partitions import Sample
-from regkit.design.rows import Rows
-from regkit.design.table import Table
+from regkit.data.columns import narrowed, plain_levels, sort_order, spread_out
+from regkit.data.table import Table
 from regkit.errors import RegkitError, check_count, counted
+from regkit.sample.labels import group_codes, moments_in_time
+from regkit.sample.partitions import Sample
+from regkit.sample.rows import Rows
 
 _FOLD = "(fold)"
 

@@ -5,15 +5,15 @@ from dataclasses import replace
 import numpy as np
 
 from regkit.arrays import Array
-from regkit.design.columns import spread_out
-from regkit.design.partitions import Sample
-from regkit.design.plan import Design
-from regkit.design.reduction import factor_of, totals, triangle_of
-from regkit.design.rows import Rows
+from regkit.data.columns import spread_out
 from regkit.errors import RegkitError, listing
 from regkit.estimators.absorbed import absorb
 from regkit.fit import Covariance, Fit
+from regkit.formula.design import Design
 from regkit.linalg.factor import Factor, Triangle, squared_norms
+from regkit.sample.partitions import Sample
+from regkit.sample.reduction import factor_of, totals, triangle_of
+from regkit.sample.rows import Rows
 
 _CLASSICAL = Covariance()
 

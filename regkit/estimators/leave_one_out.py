@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 
 from regkit.arrays import Array
-from regkit.design.partitions import Sample
-from regkit.design.reduction import factor_of, is_wide
-from regkit.design.rows import Rows
 from regkit.errors import RegkitError
 from regkit.estimators.penalty_path import Path, Problem, Settings
 from regkit.linalg.block import Block
 from regkit.linalg.factor import squared_norms
 from regkit.runtime import progress
+from regkit.sample.partitions import Sample
+from regkit.sample.reduction import factor_of, is_wide
+from regkit.sample.rows import Rows
 
 
 def has_shortcut(sample: Sample, settings: Settings) -> bool:

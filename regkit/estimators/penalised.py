@@ -7,9 +7,6 @@ from typing import Any
 import numpy as np
 
 from regkit.arrays import Array
-from regkit.design.partitions import Sample
-from regkit.design.reduction import factor_of
-from regkit.design.rows import Rows
 from regkit.estimators.folds import Folds
 from regkit.estimators.least_squares import from_slopes, refuse_absorbed
 from regkit.estimators.leave_one_out import has_shortcut, left_one_out
@@ -18,6 +15,9 @@ from regkit.estimators.splits import Split, splitter
 from regkit.fit import Fit, Penalty
 from regkit.linalg.factor import Factor
 from regkit.runtime import in_threads, serial_blas, tracked
+from regkit.sample.partitions import Sample
+from regkit.sample.reduction import factor_of
+from regkit.sample.rows import Rows
 
 
 def _cross_validated(

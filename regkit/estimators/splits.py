@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from regkit.arrays import Array
-from regkit.design.partitions import Sample
-from regkit.design.reduction import factor_of, factor_of_rows, is_wide, triangulate
-from regkit.design.rows import Rows
 from regkit.errors import RegkitError
 from regkit.estimators.folds import Folds, fold_ids
 from regkit.linalg.factor import Factor, squared_norms
 from regkit.linalg.moments import Moments, exact_gram
+from regkit.sample.partitions import Sample
+from regkit.sample.reduction import factor_of, factor_of_rows, is_wide, triangulate
+from regkit.sample.rows import Rows
 
 # A fold's training factor, and a function from sets of coefficients (one per row) to their
 # weighted sums of squared errors on the held-out rows, with the weight of those rows.

@@ -10,9 +10,8 @@ from scipy import sparse
 
 from regkit import limits
 from regkit.arrays import Array
-from regkit.design.columns import DATE, DURATION
-from regkit.design.rows import Rows
-from regkit.design.table import DictTable
+from regkit.data.columns import DATE, DURATION
+from regkit.data.table import DictTable
 from regkit.errors import RegkitError, check_choice
 from regkit.fit import Fit
 from regkit.inference.distributions import range_critical, range_pvalue, t_critical
@@ -23,6 +22,7 @@ from regkit.inference.margins import (
     level_rows,
     regressor_columns,
 )
+from regkit.sample.rows import Rows
 
 _MOST_PAIRS = 200_000
 

@@ -9,14 +9,14 @@ import pandas as pd
 from scipy import sparse
 
 from regkit.arrays import Array
-from regkit.design.columns import plain_levels
-from regkit.design.labels import check_clusters, crossed, group_codes, is_nested
-from regkit.design.rows import Rows
+from regkit.data.columns import plain_levels
 from regkit.estimators.absorbed import absorption_of
 from regkit.fit import Covariance, Fit
 from regkit.inference.scores import PURPOSE, Scores, informative_rows
 from regkit.linalg.absorption import Absorption
-from regkit.linalg.block import BATCH, Block, Strand, gram, indicators, strand_sums
+from regkit.linalg.block import BATCH, Block, Dummies, gram, indicator_matrix, level_sums
+from regkit.sample.labels import check_clusters, crossed, group_codes, is_nested
+from regkit.sample.rows import Rows
 
 
 def _cluster_sums(
@@ -33,9 +33,9 @@ def _cluster_sums(
 
         def sums(where: slice, block: Block, own: Array = own, size: int = size) -> Any:
             scored = scores.of(where, block)
-            if scored.strands:
-                return indicators(Strand(0, size, own[where])) @ scored.compact()
-            return strand_sums(Strand(0, size, own[where]), scored.dense)
+            if scored.dummies:
+                return indicator_matrix(Dummies(0, size, own[where])) @ scored.compact()
+            return level_sums(Dummies(0, size, own[where]), scored.dense)
 
         labels = None
         if labelled:  # other partitions may have the same clusters
@@ -52,7 +52,7 @@ def _merge_sums(first: Any, second: Any) -> tuple[list[Any], list[Any]]:
     merged = []
     for (a, a_sums), (b, b_sums) in zip(first[0], second[0]):
         codes, labels = a.append(b).factorize()
-        join = indicators(Strand(0, len(labels), codes))
+        join = indicator_matrix(Dummies(0, len(labels), codes))
         merged.append((labels, join[:, : len(a)] @ a_sums + join[:, len(a) :] @ b_sums))
     return merged, first[1] + second[1]
 

@@ -10,13 +10,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from regkit.arrays import Array
-from regkit.design.labels import check_clusters, group_codes, is_nested
 from regkit.errors import RegkitError
 from regkit.estimators.absorbed import absorption_of
 from regkit.fit import Covariance, Fit
 from regkit.inference.projection import leverage_rounding, orthonormal_rows, whitened_residuals
 from regkit.inference.scores import Scores
 from regkit.linalg.block import gram
+from regkit.sample.labels import check_clusters, group_codes, is_nested
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
-from regkit.design.labels import series_order
-from regkit.design.rows import Rows
 from regkit.errors import RegkitError, check_count
 from regkit.fit import Covariance, Fit
 from regkit.inference.scores import PURPOSE, Scores
 from regkit.linalg.block import gram
+from regkit.sample.labels import series_order
+from regkit.sample.rows import Rows
 
 
 def newey_west(

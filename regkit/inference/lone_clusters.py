@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 
 from regkit.arrays import Array
-from regkit.design.columns import plain_levels
-from regkit.design.labels import group_codes
-from regkit.design.rows import Rows
+from regkit.data.columns import plain_levels
 from regkit.fit import Covariance, Fit
 from regkit.inference.scores import PURPOSE
 from regkit.linalg.factor import squared_norms
+from regkit.sample.labels import group_codes
+from regkit.sample.rows import Rows
 
 _NONE = np.iinfo(np.int64).max
 
@@ -35,15 +35,15 @@ def _extremes(name: str, hashed: bool, rows: Rows) -> Array:
         for j in np.flatnonzero(undecided[: block.dense.shape[1]]):
             seen = here[block.dense[:, j] != -shift[j]]
             found[:, j] = np.minimum(found[:, j], [s.min(initial=_NONE) for s in (seen, -seen)])
-        for strand in block.strands:
-            live = slice(None) if strand.values is None else strand.values != 0
+        for coded in block.dummies:
+            live = slice(None) if coded.values is None else coded.values != 0
             for side, values in zip(found, (here, -here)):
-                np.minimum.at(side[strand.span], strand.codes[live], values[live])
+                np.minimum.at(side[coded.span], coded.codes[live], values[live])
     return found
 
 
 def with_lone_columns(fit: Fit, covariance: Covariance, names: list[str]) -> Covariance:
-    """The covariance, blind along the model's columns that lie within one cluster."""
+    """The covariance, unmeasured along the model's columns that lie within one cluster."""
     sample, lone = fit.sample(PURPOSE), np.zeros(fit.design.layout.width, dtype=bool)
     for name in names:
         of_rows = partial(_extremes, name, not isinstance(sample, Rows))
@@ -60,7 +60,7 @@ def with_lone_columns(fit: Fit, covariance: Covariance, names: list[str]) -> Cov
     in_model = (squares > floor) & (squared_norms(directions.T) > (1 - 1e-8) * squares)
     if not in_model.any():
         return covariance
-    blind = directions[:, in_model] / np.sqrt(squares[in_model])
+    unmeasured = directions[:, in_model] / np.sqrt(squares[in_model])
     warning = (
         "Some columns are non-zero in one cluster only, which is too few to measure their "
         "variance. Clustered errors and tests that depend on them are NaN; the others are "
@@ -68,6 +68,8 @@ def with_lone_columns(fit: Fit, covariance: Covariance, names: list[str]) -> Cov
     )
     return replace(
         covariance,
-        blind=blind if covariance.blind is None else np.hstack([covariance.blind, blind]),
+        unmeasured=unmeasured
+        if covariance.unmeasured is None
+        else np.hstack([covariance.unmeasured, unmeasured]),
         warnings=(*covariance.warnings, warning),
     )

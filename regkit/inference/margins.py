@@ -8,16 +8,16 @@ import numpy as np
 import pandas as pd
 
 from regkit.arrays import Array
-from regkit.design.columns import FLAG, Column, tidied, used_levels
-from regkit.design.derivatives import derivatives, evaluated_with
-from regkit.design.reduction import factor_of
-from regkit.design.rows import Rows
-from regkit.design.variables import Values
+from regkit.data.columns import FLAG, Column, tidied, used_levels
 from regkit.errors import RegkitError, listing, suggestion, warn
 from regkit.fit import Fit
+from regkit.formula.variables import Values
 from regkit.inference.prediction import null_direction
 from regkit.inference.wald import coefficient_errors, estimate_table, single_df, standard_errors
 from regkit.linalg.factor import squared_norms
+from regkit.sample.derivatives import derivatives, evaluated_with
+from regkit.sample.reduction import factor_of
+from regkit.sample.rows import Rows
 
 Effect = tuple[str, Array, float]  # a label, weights on the raw columns, and the offset's part
 

@@ -11,19 +11,19 @@ import numpy as np
 import pandas as pd
 
 from regkit.arrays import Array
-from regkit.design.columns import spread_out
-from regkit.design.expression import Context, Masks, parse_expression
-from regkit.design.facts import APPLY
-from regkit.design.partitions import DaskTable
-from regkit.design.reader import Reader
-from regkit.design.rows import Rows
-from regkit.design.table import Table, as_table, is_dask
+from regkit.data.columns import spread_out
+from regkit.data.dask_table import DaskTable
+from regkit.data.table import Table, as_table, is_dask
 from regkit.errors import RegkitError, counted, listing, warn
 from regkit.estimators.absorbed import look_up, null_effects
 from regkit.estimators.least_squares import regressors_only
 from regkit.fit import Fit, SavedRows
+from regkit.formula.expression import Context, Masks, parse_expression
+from regkit.formula.facts import APPLY
 from regkit.inference.projection import quadratic_form, residuals
 from regkit.inference.wald import covariance_of, screened
+from regkit.sample.reader import Reader
+from regkit.sample.rows import Rows
 
 
 def null_direction(fit: Fit) -> tuple[Array, float] | None:
@@ -180,11 +180,11 @@ def prediction_errors(fit: Fit, rows: Rows, weights: Any) -> Array:
     classical = form(None)
     variance = fit.scale * classical
     if covariance.inner is not None:
-        blind = None
-        if covariance.blind is not None:
-            raw = fit.to_basis @ covariance.blind
-            blind = rows.each(lambda _, block: block.times(raw), raw.shape[1], plain=True)
-        variance = screened(fit, form(covariance.inner), classical, blind)
+        unmeasured = None
+        if covariance.unmeasured is not None:
+            raw = fit.to_basis @ covariance.unmeasured
+            unmeasured = rows.each(lambda _, block: block.times(raw), raw.shape[1], plain=True)
+        variance = screened(fit, form(covariance.inner), classical, unmeasured)
     variance[np.isnan(mean)] = np.nan
     observed = variance + fit.scale / _new_weights(fit, rows, weights)
     return np.array([mean, np.sqrt(variance), np.sqrt(observed)]).T

@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 
 from regkit.arrays import Array
-from regkit.design.rows import Rows
 from regkit.fit import Fit
 from regkit.linalg.block import Block
 from regkit.linalg.factor import squared_norms
+from regkit.sample.rows import Rows
 
 
 def whitened_residuals(fit: Fit, plain: bool = False) -> Array:

@@ -3,11 +3,11 @@
 import numpy as np
 
 from regkit.arrays import Array
-from regkit.design.columns import taken
-from regkit.design.partitions import Partitions
-from regkit.design.rows import Rows
+from regkit.data.columns import taken
 from regkit.errors import RegkitError, listing
 from regkit.fit import Fit
+from regkit.sample.partitions import Partitions
+from regkit.sample.rows import Rows
 
 _COMMON = "To refit them on the rows they share, pass common_rows=True."
 

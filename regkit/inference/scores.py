@@ -83,7 +83,7 @@ class Scores:
         inner = self.fit.to_basis.T @ meat @ self.fit.to_basis if self.raw else meat
         if exact:
             labels, directions = zip(*exact)
-            others["blind"] = np.array(directions).T
+            others["unmeasured"] = np.array(directions).T
             others["warnings"] = (
                 f"The model fits row {listing(labels, quote=False)} exactly (leverage 1), so the "
                 "residuals say nothing of the variance there. Robust errors and tests that depend "

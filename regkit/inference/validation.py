@@ -9,15 +9,15 @@ import numpy as np
 import pandas as pd
 
 from regkit.arrays import Array
-from regkit.design.partitions import DaskTable, open_table
-from regkit.design.reader import Reader
-from regkit.design.rows import Rows
-from regkit.design.table import Table
+from regkit.data.dask_table import DaskTable, open_table
+from regkit.data.table import Table
 from regkit.errors import RegkitError, listing, warn
 from regkit.estimators.folds import Folds, fold_ids
 from regkit.fit import Fit
 from regkit.inference.prediction import linear_predictor, new_rows, without_rows
 from regkit.runtime import tracked
+from regkit.sample.reader import Reader
+from regkit.sample.rows import Rows
 
 
 @dataclass(frozen=True)

@@ -32,11 +32,11 @@ def wald_caption(fit: Fit) -> str | None:
     return None if covariance.inner is None else f"{covariance.kind} Wald tests"
 
 
-def screened(fit: Fit, variances: Array, classical: Array, blind: Array | None) -> Array:
+def screened(fit: Fit, variances: Array, classical: Array, unmeasured: Array | None) -> Array:
     """Robust variances, with NaN for those that the data cannot support."""
     unsupported = variances < _VANISHING * fit.scale * classical
-    if blind is not None:
-        unsupported |= squared_norms(blind) > 1e-14 * classical
+    if unmeasured is not None:
+        unsupported |= squared_norms(unmeasured) > 1e-14 * classical
     return np.where(unsupported, np.nan, variances)
 
 
@@ -45,8 +45,8 @@ def standard_errors(fit: Fit, loadings: Array) -> Array:
     if covariance.inner is None:
         return np.sqrt(fit.scale * classical)
     variances = np.einsum("ij,ij->i", loadings @ covariance.inner, loadings)
-    blind = None if covariance.blind is None else loadings @ covariance.blind
-    return np.sqrt(screened(fit, variances, classical, blind))
+    unmeasured = None if covariance.unmeasured is None else loadings @ covariance.unmeasured
+    return np.sqrt(screened(fit, variances, classical, unmeasured))
 
 
 def coefficient_errors(fit: Fit) -> Array:
@@ -133,7 +133,7 @@ def _robust_test(fit: Fit, z: Array, along: Callable[[Array], Array]) -> Joint:
     problem += ", as with too few clusters" * bool(covariance.clusters)
     if covariance.clusters is not None and count >= covariance.clusters:
         problem = f"{covariance.clusters} clusters are too few to test {count} restrictions at once"
-    elif covariance.blind is not None and np.abs(along(covariance.blind)).max() > 1e-7:
+    elif covariance.unmeasured is not None and np.abs(along(covariance.unmeasured)).max() > 1e-7:
         problem = "it depends on a single row or cluster, which the model fits exactly"
     else:
         variance = along(along(covariance.inner).T)
@@ -149,7 +149,7 @@ def joint_test(fit: Fit, directions: Array, distances: Array | None = None) -> J
 
     `distances` replaces those coordinates where the null hypothesis puts them elsewhere.
     """
-    z = fit.triangle.effects @ directions if distances is None else distances
+    z = fit.triangle.coordinates @ directions if distances is None else distances
     test = _robust_test(fit, z, directions.T.__matmul__)
     if test.df_num == 1 and not test.problem:
         return test._replace(df_denom=float(np.ravel(single_df(fit, directions.T))[0]))
@@ -164,10 +164,10 @@ def overall_test(fit: Fit) -> Joint:
     triangle = fit.least_squares("F-test")[0]
     first = int(triangle.columns.intercept)
     if first or fit.effects or not fit.spans_constant:
-        return _robust_test(fit, triangle.effects[first:], lambda matrix: matrix[first:])
+        return _robust_test(fit, triangle.coordinates[first:], lambda matrix: matrix[first:])
     constant = triangle.columns.means[:-1] @ triangle.basis
     others = np.linalg.qr(constant[:, None], mode="complete")[0][:, 1:].T
-    return _robust_test(fit, others @ triangle.effects, others.__matmul__)
+    return _robust_test(fit, others @ triangle.coordinates, others.__matmul__)
 
 
 def covariance_warnings(fit: Fit) -> tuple[str, ...]:
@@ -178,11 +178,11 @@ def covariance_warnings(fit: Fit) -> tuple[str, ...]:
     undefined = np.setdiff1d(
         np.flatnonzero(np.isnan(coefficient_errors(fit))), fit.triangle.aliased
     )
-    if len(undefined) and covariance_of(fit).blind is None:
+    if len(undefined) and covariance_of(fit).unmeasured is None:
         found.append(
             f"The robust variance of {listing([names[j] for j in undefined], quote=False)} is zero "
             "or negative, so its standard error is NaN: too few clusters or rows bear on it."
         )
-    if overall.df_num and overall.problem and covariance_of(fit).blind is None:
+    if overall.df_num and overall.problem and covariance_of(fit).unmeasured is None:
         found.append(f"The overall F-test is NaN: {overall.problem}.")
     return tuple(found)

@@ -14,7 +14,7 @@ from scipy.linalg import lapack
 from regkit import limits
 from regkit.arrays import Array
 from regkit.errors import RegkitError
-from regkit.linalg.block import Strand, indicators
+from regkit.linalg.block import Dummies, indicator_matrix
 from regkit.linalg.factor import invert_upper, rounding
 from regkit.runtime import cached_property, in_threads
 
@@ -60,7 +60,7 @@ class Absorption:
     def sweep(self, matrix: Array) -> tuple[Array, list[Array]]:
         """Take the effects out of the columns in place and weight them; give the effects too."""
 
-        def level_sums(column: Array) -> list[Array]:
+        def sums_of(column: Array) -> list[Array]:
             return [table @ column for table in tables]
 
         def subtract(j: int) -> None:
@@ -71,14 +71,17 @@ class Absorption:
                 column *= self.roots
 
         tables = self._indicators
-        sums = [np.column_stack(part) for part in zip(*self._each(level_sums, list(matrix.T)))]
+        sums = [np.column_stack(part) for part in zip(*self._each(sums_of, list(matrix.T)))]
         effects = self._solve(sums)
         self._each(subtract, range(matrix.shape[1]))
         return matrix, effects
 
     @cached_property
     def _indicators(self) -> list[Any]:
-        return [indicators(Strand(0, *pair, self.weights)) for pair in zip(self.sizes, self.codes)]
+        return [
+            indicator_matrix(Dummies(0, *pair, self.weights))
+            for pair in zip(self.sizes, self.codes)
+        ]
 
     def _each(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
         return list(in_threads(function, items) if self.count > 100_000 else map(function, items))
@@ -90,8 +93,8 @@ class Absorption:
             return [main]
         own = np.concatenate([sums[i] for i in self.others])
         size = np.sqrt(_dots(main, sums[self.main]) + _dots(own, own / self._diagonal))
-        rest = self._conjugate_gradients(own - self._meetings.T @ main, size)
-        return self._in_order(main - self._meetings @ rest / totals, rest)
+        rest = self._conjugate_gradients(own - self._crosstab.T @ main, size)
+        return self._in_order(main - self._crosstab @ rest / totals, rest)
 
     def _in_order(self, main: Array, rest: Array) -> list[Array]:
         effects = np.split(rest, self.starts[1:-1])
@@ -117,7 +120,7 @@ class Absorption:
         )
 
     @cached_property
-    def _meetings(self) -> Any:
+    def _crosstab(self) -> Any:
         tables = [self._table(self.main, i) for i in self.others]
         return tables[0] if len(tables) == 1 else sparse.hstack(tables, format="csr")
 
@@ -139,17 +142,17 @@ class Absorption:
     @cached_property
     def _shares(self) -> Any:
         """For each level of the largest factor, the share of its weight in each other level."""
-        return sparse.diags_array(1 / self.totals[self.main]) @ self._meetings
+        return sparse.diags_array(1 / self.totals[self.main]) @ self._crosstab
 
     @cached_property
     def _schur(self) -> Any:
-        return (self._among_others - self._meetings.T @ self._shares).tocsc()
+        return (self._among_others - self._crosstab.T @ self._shares).tocsc()
 
     def _schur_times(self, vectors: Array) -> Array:
         def times(vector: Array) -> Array:
-            return among @ vector - transposed @ (meetings @ vector / self.totals[self.main])
+            return among @ vector - transposed @ (crosstab @ vector / self.totals[self.main])
 
-        among, meetings, transposed = self._among_others, self._meetings, self._meetings.T
+        among, crosstab, transposed = self._among_others, self._crosstab, self._crosstab.T
         return np.column_stack(self._each(times, list(vectors.T.copy())))
 
     def _conjugate_gradients(self, right: Array, size: Array) -> Array:
@@ -189,7 +192,7 @@ class Absorption:
         from scipy.sparse.csgraph import reverse_cuthill_mckee
         from scipy.sparse.linalg import splu
 
-        met = np.minimum(np.diff(self._meetings.indptr), self.rest).astype(float)
+        met = np.minimum(np.diff(self._crosstab.indptr), self.rest).astype(float)
         if self.rest <= _DIRECT_LEVELS and met @ met <= 1e9:
             matrix = (self._schur + sparse.diags_array(1e-10 * self._diagonal[:, 0])).tocsc()
             order = reverse_cuthill_mckee(matrix, symmetric_mode=True)
@@ -234,7 +237,7 @@ class Absorption:
         if not self.others:
             return size, True
         if len(self.others) == 1:
-            return size + self.rest - self._components(self._meetings), True
+            return size + self.rest - self._components(self._crosstab), True
         if self.rest <= limits.ABSORBED_DENSE:
             return size + len(self._dense_root[0]), True
         redundant = sum(

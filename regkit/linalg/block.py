@@ -14,7 +14,7 @@ NARROW = 32
 BATCH = 256
 
 
-class Strand(NamedTuple):
+class Dummies(NamedTuple):
     """`size` columns from `start`, of which each row fills one: with `values`, or with 1."""
 
     start: int
@@ -33,69 +33,69 @@ def _times(a: Array | None, b: Array | None) -> Array | None:
 
 @dataclass(slots=True)
 class Block:
-    """Rows of the raw matrix: dense columns first, then the columns of the strands."""
+    """Rows of the raw matrix: dense columns first, then the columns of the dummies."""
 
     dense: Array
-    strands: tuple[Strand, ...] = ()
+    dummies: tuple[Dummies, ...] = ()
 
     @property
     def width(self) -> int:
-        return self.strands[-1].span.stop if self.strands else self.dense.shape[1]
+        return self.dummies[-1].span.stop if self.dummies else self.dense.shape[1]
 
     def __len__(self) -> int:
         return len(self.dense)
 
     def __getitem__(self, rows: slice | Array) -> "Block":
-        strands = tuple(
-            Strand(s.start, s.size, s.codes[rows], None if s.values is None else s.values[rows])
-            for s in self.strands
+        dummies = tuple(
+            Dummies(s.start, s.size, s.codes[rows], None if s.values is None else s.values[rows])
+            for s in self.dummies
         )
-        return Block(self.dense[rows], strands)
+        return Block(self.dense[rows], dummies)
 
     def closed_up(self, gaps: Array, fillers: Array, count: int) -> "Block":
         """The first `count` rows, with those at `gaps` overwritten by those at `fillers`."""
-        strands = [
-            s if s.values is None else s._replace(values=s.values.copy()) for s in self.strands
+        dummies = [
+            s if s.values is None else s._replace(values=s.values.copy()) for s in self.dummies
         ]
-        for part in (self.dense, *(p for s in strands for p in s[2:] if p is not None)):
+        for part in (self.dense, *(p for s in dummies for p in s[2:] if p is not None)):
             part[gaps] = part[fillers]
-        return Block(self.dense, tuple(strands))[:count]
+        return Block(self.dense, tuple(dummies))[:count]
 
     def scale(self, by: Array) -> "Block":
         """Multiply each row by a number. The dense part is overwritten."""
         self.dense *= by[:, None]
         return Block(
-            self.dense, tuple(s._replace(values=_times(s.values, by)) for s in self.strands)
+            self.dense, tuple(s._replace(values=_times(s.values, by)) for s in self.dummies)
         )
 
     def absolute(self) -> "Block":
-        strands = tuple(
-            s if s.values is None else s._replace(values=np.abs(s.values)) for s in self.strands
+        dummies = tuple(
+            s if s.values is None else s._replace(values=np.abs(s.values)) for s in self.dummies
         )
-        return Block(np.abs(self.dense), strands)
+        return Block(np.abs(self.dense), dummies)
 
     def solid(self) -> Array:
         """The block with its indicator columns written out."""
-        if not self.strands:
+        if not self.dummies:
             return self.dense
         full = np.zeros((len(self), self.width), order="F")
         full[:, : self.dense.shape[1]] = self.dense
         rows = np.arange(len(self))
-        for s in self.strands:
+        for s in self.dummies:
             full[:, s.span][rows, s.codes] = 1.0 if s.values is None else s.values
         return full
 
     def compact(self) -> Any:
         """The block as a dense or sparse matrix, whichever is smaller."""
         count, dense = self.dense.shape
-        if self.width <= 3 * (dense + len(self.strands)):
+        if self.width <= 3 * (dense + len(self.dummies)):
             return self.solid()
         columns = np.column_stack(
             [np.broadcast_to(np.arange(dense), (count, dense))]
-            + [s.start + s.codes for s in self.strands]
+            + [s.start + s.codes for s in self.dummies]
         )
         values = np.column_stack(
-            [self.dense] + [np.ones(count) if s.values is None else s.values for s in self.strands]
+            [self.dense] + [np.ones(count) if s.values is None else s.values for s in self.dummies]
         )
         starts = np.arange(count + 1) * columns.shape[1]
         return sparse.csr_array(
@@ -108,8 +108,8 @@ class Block:
         if top.ndim == 1 and len(top) <= NARROW and self.dense.size > 400_000:
             product = np.einsum("ij,j->i", self.dense, top)  # BLAS's threads would crowd ours
         else:
-            product = self.dense @ top if self.strands else (top.T @ self.dense.T).T
-        for s in self.strands:
+            product = self.dense @ top if self.dummies else (top.T @ self.dense.T).T
+        for s in self.dummies:
             part = matrix[s.span].take(s.codes, axis=0)
             product += part if s.values is None else (part.T * s.values).T
         return product
@@ -117,7 +117,7 @@ class Block:
     def cross(self, columns: Array) -> Array:
         """``block.T @ columns``."""
         parts = [self.dense.T @ columns]
-        parts.extend(strand_sums(s, columns) for s in self.strands)
+        parts.extend(level_sums(s, columns) for s in self.dummies)
         return np.concatenate(parts)
 
     def quadratic(self, matrix: Array) -> Array:
@@ -131,26 +131,26 @@ class Block:
             result += _times(entries, _times(s.values, t.values))
         return result
 
-    def _pairs(self) -> Iterator[tuple[Strand, Strand]]:
-        for i, s in enumerate(self.strands):
-            for t in self.strands[: i + 1]:
+    def _pairs(self) -> Iterator[tuple[Dummies, Dummies]]:
+        for i, s in enumerate(self.dummies):
+            for t in self.dummies[: i + 1]:
                 yield s, t
 
 
-def indicators(strand: Strand) -> Any:
-    """The strand's columns, as the rows of a sparse matrix."""
-    count = len(strand.codes)
-    values = np.ones(count) if strand.values is None else strand.values
-    return sparse.csc_array((values, strand.codes, np.arange(count + 1)), (strand.size, count))
+def indicator_matrix(coded: Dummies) -> Any:
+    """The coded's columns, as the rows of a sparse matrix."""
+    count = len(coded.codes)
+    values = np.ones(count) if coded.values is None else coded.values
+    return sparse.csc_array((values, coded.codes, np.arange(count + 1)), (coded.size, count))
 
 
-def strand_sums(strand: Strand, columns: Array) -> Array:
+def level_sums(coded: Dummies, columns: Array) -> Array:
     if len(columns) > 100_000 and columns.shape[1] > 2:  # unlike add.at, this frees other threads
-        matrix = indicators(strand)
+        matrix = indicator_matrix(coded)
         return np.array([matrix @ column for column in columns.T]).T
-    sums = np.zeros((strand.size, columns.shape[1]), order="F")
+    sums = np.zeros((coded.size, columns.shape[1]), order="F")
     for total, column in zip(sums.T, columns.T):
-        np.add.at(total, strand.codes, column if strand.values is None else column * strand.values)
+        np.add.at(total, coded.codes, column if coded.values is None else column * coded.values)
     return sums
 
 
@@ -179,8 +179,8 @@ def add_square(half: Array, block: Block) -> None:
     square = gram(block.dense)
     square *= 0.5
     half[:dense, :dense] += square
-    for s in block.strands:
-        half[s.span, :dense] += strand_sums(s, block.dense)
+    for s in block.dummies:
+        half[s.span, :dense] += level_sums(s, block.dense)
     for s, t in block._pairs():
         _add_pair(half, s, t, 0.5 if s is t else 1.0)
 
@@ -189,13 +189,13 @@ def add_product(half: Array, a: Block, b: Block) -> None:
     """Add to `half` so that ``half + half.T`` grows by ``a.T @ b + b.T @ a``."""
     dense = a.dense.shape[1]
     half[:dense, :dense] += a.dense.T @ b.dense
-    for s, twin in zip(a.strands, b.strands):
-        half[s.span, :dense] += strand_sums(s, b.dense) + strand_sums(twin, a.dense)
-        for t in b.strands:
+    for s, twin in zip(a.dummies, b.dummies):
+        half[s.span, :dense] += level_sums(s, b.dense) + level_sums(twin, a.dense)
+        for t in b.dummies:
             _add_pair(half, s, t, 1.0)
 
 
-def _add_pair(half: Array, s: Strand, t: Strand, factor: float) -> None:
+def _add_pair(half: Array, s: Dummies, t: Dummies, factor: float) -> None:
     values = _times(s.values, t.values)
     if s.codes is t.codes:
         cells = np.arange(s.size)

@@ -128,7 +128,7 @@ class Triangle(Factor):
         return len(self.kept)
 
     @property
-    def effects(self) -> Array:
+    def coordinates(self) -> Array:
         """The response in the orthonormal basis of the kept columns."""
         return self.matrix[: self.rank, -1]
 

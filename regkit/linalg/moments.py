@@ -113,14 +113,14 @@ def add_exact(halves: Array, block: Block, roots: Array | None, whole: Moments) 
 
     shifted = extended.two_sum(block.dense, -whole.shift[:dense])
     dense_cuts = cut(*shifted, unit[:dense], None if roots is None else roots[:, None])
-    strand_cuts = [
+    dummy_cuts = [
         cut(
             np.ones(len(block)) if s.values is None else s.values, 0.0, unit[s.span][s.codes], roots
         )
-        for s in block.strands
+        for s in block.dummies
     ]
     first, second, third, most = (
-        Block(part, tuple(s._replace(values=c[i]) for s, c in zip(block.strands, strand_cuts)))
+        Block(part, tuple(s._replace(values=c[i]) for s, c in zip(block.dummies, dummy_cuts)))
         for i, part in enumerate(dense_cuts)
     )
     add_square(halves[0], first)

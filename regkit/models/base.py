@@ -10,19 +10,20 @@ import numpy as np
 import pandas as pd
 
 from regkit.arrays import Array
-from regkit.design.columns import spread_out
-from regkit.design.expression import lookup
-from regkit.design.formula import Formula, parse_formula
-from regkit.design.partitions import Sample, open_table, read
-from regkit.design.reader import Reader
-from regkit.design.rows import Rows
-from regkit.design.scope import Scope, caller_names, capture
-from regkit.design.table import Table
+from regkit.data.columns import spread_out
+from regkit.data.dask_table import open_table
+from regkit.data.table import Table
 from regkit.errors import RegkitError, check_choice
 from regkit.estimators.least_squares import from_slopes, plain_factor
 from regkit.fit import Fit
+from regkit.formula.binding import bind
+from regkit.formula.expression import lookup
+from regkit.formula.scope import caller_names
 from regkit.linalg.factor import Factor
-from regkit.result import Result
+from regkit.results import Result
+from regkit.sample.partitions import Sample, read
+from regkit.sample.reader import Reader
+from regkit.sample.rows import Rows
 
 
 class Estimator:
@@ -70,7 +71,7 @@ class Estimator:
         if subset is not None:
             table, name = table.attach(_subset_mask(table, subset), "subset")
             filters.append((name, "outside the subset"))
-        reader = Reader(*self._bind(table, formula, context), filters=tuple(filters))
+        reader = Reader(*bind(table, formula, context, self), filters=tuple(filters))
         if weights is not None and not isinstance(weights, str):
             # Weights made from an earlier fit cover only the rows that it used.
             partial_cover = isinstance(table, Table) and np.shape(weights) != (len(table),)
@@ -78,18 +79,6 @@ class Estimator:
             table, weights = table.attach(weights, "weights", used)
         self._table, self._strict = table, missing == "raise"
         self._reader = replace(reader, weights=weights)
-
-    def _bind(
-        self, table: Any, text: str, context: Mapping[str, Any] | None
-    ) -> tuple[Formula, Scope]:
-        formula = parse_formula(text, table.names, table.reserved)
-        table.load(formula.columns)
-        if not formula.computed:
-            return formula, Scope()
-        offered = caller_names(self) if context is None else context
-        return formula, capture(
-            formula, table.names, offered, len(table) if isinstance(table, Table) else -1
-        )
 
     def __init_subclass__(cls) -> None:
         if "solve" in vars(cls) and cls._estimate is not Estimator._estimate:
@@ -175,7 +164,7 @@ class Estimator:
         model = self._settled(fit)
         reader, table = model._reader, model._table
         if text is not None:
-            formula, scope = model._bind(table, text, {**caller_names(), **reader.scope})
+            formula, scope = bind(table, text, {**caller_names(), **reader.scope})
             reader = replace(reader, formula=formula, scope=scope)
         if drop:
             rows, name = fit.source.in_memory("Naming rows"), f"(kept {len(reader.filters)})"

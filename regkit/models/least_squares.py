@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from regkit.design.partitions import DaskTable, Partitions, Sample
+from regkit.data.dask_table import DaskTable
 from regkit.errors import RegkitError
 from regkit.estimators.error_structure import AR1, checked_sigma, fit_ar1, fit_dense, fit_feasible
 from regkit.estimators.least_squares import least_squares, refuse_absorbed
 from regkit.fit import Fit
 from regkit.inference.covariance import with_covariance
 from regkit.models.base import Estimator, open_data
-from regkit.result import Result
+from regkit.results import Result
+from regkit.sample.partitions import Partitions, Sample
 
 
 class LeastSquares(Estimator):

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from regkit.arrays import Array
-from regkit.design.partitions import Sample
 from regkit.errors import RegkitError, check_choice, shown
 from regkit.estimators.folds import fold_rule
 from regkit.estimators.penalised import fit_penalised
 from regkit.estimators.penalty_path import Settings
 from regkit.fit import Fit
 from regkit.models.base import Estimator, open_data
+from regkit.sample.partitions import Sample
 
 
 def _penalties(name: str, given: Any) -> Array | None:

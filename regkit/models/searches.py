@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from regkit.design.partitions import Sample
 from regkit.errors import check_choice, check_count
 from regkit.fit import Fit
+from regkit.linear.selection import stepwise as stepwise_search
+from regkit.linear.selection import subsets
 from regkit.models.base import Estimator
 from regkit.models.least_squares import LeastSquares
-from regkit.result import Result
-from regkit.selection import stepwise as stepwise_search
-from regkit.selection import subsets
+from regkit.results import Result
+from regkit.sample.partitions import Sample
 
 
 class Searching(LeastSquares):

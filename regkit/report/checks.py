@@ -6,11 +6,11 @@ from typing import Any
 
 import pandas as pd
 
-from regkit.diagnostics.findings import Checks
 from regkit.errors import counted, listing
 from regkit.fit import Fit
 from regkit.inference.validation import Errors
 from regkit.inference.wald import coefficient_errors, t_ratios
+from regkit.linear.diagnostics.findings import Checks
 from regkit.report.numbers import count, fixed, number, probability, share
 from regkit.report.render import Code, Document, Renderable, Table
 from regkit.report.summary import short_formula

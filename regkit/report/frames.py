@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from regkit.diagnostics.influence import Influence
 from regkit.errors import RegkitError, listing
 from regkit.fit import Fit
 from regkit.inference.projection import residuals
 from regkit.inference.wald import coefficient_errors, estimate_table, overall_test, single_df
+from regkit.linear.diagnostics.influence import Influence
 
 
 def tidy(fit: Fit, alpha: float) -> pd.DataFrame:

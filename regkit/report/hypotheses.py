@@ -11,8 +11,8 @@ from regkit.errors import warn
 from regkit.fit import Fit
 from regkit.inference.distributions import t_pvalue
 from regkit.inference.hypotheses import Hypothesis, joint_hypothesis
-from regkit.inference.nested import nested_tests
 from regkit.inference.wald import Joint, estimate_table, single_df, standard_errors, t_ratios
+from regkit.linear.nested import nested_tests
 from regkit.report.numbers import count, fixed, number, probability
 from regkit.report.render import Document, Renderable, Table
 from regkit.report.summary import covariance_line, estimate_cells, short_formula

@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 
 from regkit.arrays import Array
-from regkit.design.columns import spread_out
-from regkit.design.rows import Rows
-from regkit.design.table import Table, is_dask
+from regkit.data.columns import spread_out
+from regkit.data.table import Table, is_dask
 from regkit.errors import RegkitError, check_level, warn
 from regkit.fit import Fit
 from regkit.inference.distributions import t_critical
 from regkit.inference.prediction import new_rows, on_new_data, prediction_errors
 from regkit.inference.wald import single_df
+from regkit.sample.rows import Rows
 
 _PARTS = pd.Index(["mean", "mean_se", "obs_se"])
 _COLUMNS = pd.Index(

@@ -6,12 +6,12 @@ import math
 import numpy as np
 
 from regkit.arrays import Array
-from regkit.diagnostics.collinearity import column_inflation
 from regkit.errors import check_level, listing
 from regkit.fit import Fit, Penalty
 from regkit.inference.distributions import t_critical, t_pvalue
 from regkit.inference.margins import standardising
 from regkit.inference.wald import coefficient_errors, joint_df, overall_test, single_df, t_ratios
+from regkit.linear.diagnostics.collinearity import column_inflation
 from regkit.report.numbers import count, fixed, number, percent, probability, share
 from regkit.report.render import Document, Table
 

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from regkit.design.columns import DATE, DURATION
-from regkit.diagnostics.influence import largest
+from regkit.data.columns import DATE, DURATION
 from regkit.errors import RegkitError
 from regkit.fit import Fit, Penalty
 from regkit.inference.adjusted import Grid, column_mean
@@ -19,11 +18,12 @@ from regkit.inference.margins import (
     regressor_columns,
     standardising,
 )
+from regkit.linear.diagnostics.influence import largest
+from regkit.linear.selection.space import NAMES
 from regkit.report.frames import tidy
 from regkit.report.numbers import percent
 from regkit.report.plots import canvas
 from regkit.report.plots.canvas import COLOURS, DASHES, GREY, MARKERS
-from regkit.selection.space import NAMES
 
 _MOST_COEFFICIENTS = 100
 _MOST_CURVES = 14

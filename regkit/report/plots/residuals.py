@@ -6,12 +6,12 @@ import numpy as np
 import scipy  # it loads scipy.special on first use, which a bare fit never needs
 
 from regkit.arrays import Array
-from regkit.design.columns import DATE, FLAG, tidied, used_levels
-from regkit.diagnostics.influence import Influence, largest
+from regkit.data.columns import DATE, FLAG, tidied, used_levels
 from regkit.errors import RegkitError, suggestion
 from regkit.fit import Fit
 from regkit.inference.projection import residuals, whitened_residuals
 from regkit.linalg.factor import squared_norms
+from regkit.linear.diagnostics.influence import Influence, largest
 from regkit.report.plots import canvas
 from regkit.report.plots.canvas import COLOURS, GREY
 

@@ -1,0 +1,1 @@
+"""Any kind of frame in; typed columns, levels and labels out."""

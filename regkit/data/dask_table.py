@@ -1,0 +1,124 @@
+"""A Dask frame as a table: functions of each partition, mapped or reduced in a tree."""
+
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import pandas as pd
+
+from regkit.arrays import Array
+from regkit.data.table import PandasTable, Table, as_table, is_dask, unknown_column
+from regkit.errors import RegkitError
+from regkit.runtime import cached_property
+
+Derived = tuple[tuple[str, Callable[[Table], Array], tuple[str, ...]], ...]
+
+_FAN_IN = 8
+
+
+def _table(frame: pd.DataFrame, derived: Derived, info: Mapping[str, Any] | None) -> Table:
+    table: Table = PandasTable(frame)
+    table.part = info["number"] if info else 0
+    for name, make, needs in derived:
+        table = table.derive(name, make, needs)
+    return table
+
+
+@dataclass(frozen=True)
+class _Task:
+    """Opaque to Dask, which would otherwise search a task's arguments and hash each of them."""
+
+    function: Callable[[Table], Any]
+    derived: Derived
+    boxed: bool
+
+    def __call__(self, frame: pd.DataFrame, partition_info: Any = None) -> Any:
+        result = self.function(_table(frame, self.derived, partition_info))
+        return pd.Series([_Box(result)], dtype=object) if self.boxed else result
+
+    def __dask_tokenize__(self) -> str:
+        return self.token
+
+    @cached_property
+    def token(self) -> str:
+        return uuid.uuid4().hex
+
+
+@dataclass(frozen=True)
+class _Box:
+    content: Any
+
+
+def _merged(merge: Callable[[Any, Any], Any], *parts: Any) -> Any:
+    result = None
+    for part in parts:
+        part = part.iloc[0].content if isinstance(part, pd.Series) else part.content
+        if part is not None:
+            result = part if result is None else merge(result, part)
+    return _Box(result)
+
+
+class DaskTable:
+    """A Dask frame, with columns to be derived on each partition as it is read."""
+
+    def __init__(self, frame: Any, derived: Derived = (), reserved: tuple[str, ...] = ()) -> None:
+        if not hasattr(frame, "columns"):
+            raise RegkitError(f"The data must be a DataFrame; got a Dask {type(frame).__name__}.")
+        self.frame, self.derived, self.reserved = frame.copy(), derived, reserved
+        self.names = tuple(map(str, frame.columns))
+
+    @property
+    def origin(self) -> Any:
+        """Equal for frames that are the same computation."""
+        return self.frame.__dask_keys__()[0]
+
+    def load(self, names: Sequence[str]) -> None:
+        for name in names:
+            if name not in self.names:
+                raise unknown_column(name, self.names)
+
+    def attach(self, value: Any, role: str, used: None = None) -> tuple["DaskTable", str]:
+        if isinstance(value, str):
+            self.load([value])
+            return DaskTable(self.frame, self.derived, (*self.reserved, value)), value
+        if not is_dask(value) or value.ndim != 1:
+            raise RegkitError(
+                f"With a Dask frame, {role} must be a column's name or a Dask Series; got "
+                f"{type(value).__name__}."
+            )
+        name = f"({role})"
+        return DaskTable(
+            self.frame.assign(**{name: value}), self.derived, (*self.reserved, name)
+        ), name
+
+    def derive(
+        self, name: str, make: Callable[[Table], Array], needs: Sequence[str]
+    ) -> "DaskTable":
+        return DaskTable(self.frame, (*self.derived, (name, make, tuple(needs))), self.reserved)
+
+    def map(self, function: Callable[[Table], Any], needs: Sequence[str], like: Any = None) -> Any:
+        """A lazy collection shaped `like` the function's results, reading only what it needs."""
+        wanted = {*needs, *(name for _, _, names in self.derived for name in names)}
+        frame = self.frame[[c for c in self.frame.columns if str(c) in wanted]]
+        index = frame._meta.index
+        meta = pd.Series(dtype=object) if like is None else like.iloc[:0].set_axis(index)
+        task = _Task(function, self.derived, like is None)
+        return frame.map_partitions(task, meta=meta, enforce_metadata=False)
+
+    def reduce(self, function: Callable[[Table], Any], merge: Any, needs: Sequence[str]) -> Any:
+        """Merge the function's results over the partitions, skipping those that are None."""
+        from dask import delayed
+
+        parts, join = self.map(function, needs).to_delayed(), delayed(partial(_merged, merge))
+        while True:
+            parts = [join(*parts[at : at + _FAN_IN]) for at in range(0, len(parts), _FAN_IN)]
+            if len(parts) == 1:
+                return parts[0].compute().content
+
+
+def open_table(data: Any) -> Table | DaskTable:
+    if isinstance(data, DaskTable):
+        return data
+    return DaskTable(data) if is_dask(data) else as_table(data)

@@ -1,0 +1,292 @@
+"""The user's data as named columns, read on demand and safe from later edits."""
+
+import copy
+import operator
+import sys
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from regkit.arrays import Array
+from regkit.data.columns import TEXT, Column, FloatColumn, spread_out
+from regkit.errors import RegkitError, listing, shown, suggestion
+from regkit.runtime import cached_property, in_threads
+
+_COPIES_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
+
+
+def is_dask(data: Any) -> bool:
+    return "dask" in sys.modules and sys.modules["dask"].is_dask_collection(data)
+
+
+def snapshot(values: Any) -> Any:
+    """A copy of a Series or frame that no edit on either side reaches; free under pandas 3."""
+    return values.copy() if is_dask(values) else values.copy(deep=not _COPIES_ON_WRITE)
+
+
+def unknown_column(name: str, names: Sequence[str]) -> RegkitError:
+    """The refusal for a column that is not there, with the likeliest reason."""
+    advice = suggestion(name, names) if names else "It has no columns at all."
+    for other in names:
+        separator = next((s for s in ";\t|," if name in map(str.strip, other.split(s))), None)
+        if other.strip(" \t\xa0\ufeff") == name:
+            advice = (
+                f"It has {other!r}, with padding. Strip the header first: "
+                f"data.rename(columns=lambda name: name.strip({' ' + _padding(other)!r}))."
+            )
+            break
+        if separator:
+            advice = f"Its header {other!r} looks unsplit. Read the file with sep={separator!r}" + (
+                ", and decimal=',' if it has decimal commas." if separator == ";" else "."
+            )
+            break
+    else:
+        if name.partition(".")[0] in names:
+            advice = f"To compute it from that column, write I({name})."
+        unnamed = sum(other.startswith("Unnamed: ") for other in names)
+        if len(names) == 1 or 2 * unnamed >= len(names) > 0:
+            advice += (
+                " If the file has a title or empty rows above its header, read it with skiprows=."
+            )
+    return RegkitError(f"The data has no column {name!r}. {advice}")
+
+
+def _padding(name: str) -> str:
+    return "".join(sorted(set(name) & set("\t\xa0\ufeff")))
+
+
+class Table:
+    """Columns by name. Subclasses say how to fetch one from their kind of data."""
+
+    names: tuple[str, ...]
+    index: pd.Index
+    reserved: tuple[str, ...] = ()  # columns with another role, which ``.`` leaves out
+    part = 0  # which partition of a Dask frame this is
+
+    def __init__(self) -> None:
+        self._columns: dict[str, Column] = {}
+        self._attached: dict[str, Column] = {}
+
+    def _fetch(self, name: str, place: int) -> Column:
+        raise NotImplementedError
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._attached or name in self._places
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        places = dict(zip(self.names, range(len(self.names))))
+        if len(places) < len(self.names):
+            places.update({name: -1 for name, count in Counter(self.names).items() if count > 1})
+        return places
+
+    def column(self, name: str) -> Column:
+        found = self._attached.get(name) or self._columns.get(name)
+        if found is None:
+            place = self._places.get(name)
+            if place is None:
+                raise unknown_column(name, self.names)
+            if place < 0:
+                raise RegkitError(
+                    f"The data has several columns named {name!r}. Rename or drop one."
+                )
+            found = self._columns[name] = self._fetch(name, place)
+        return found
+
+    def load(self, names: Sequence[str]) -> None:
+        for name in names:
+            self.column(name)
+
+    def missing(self, names: Sequence[str]) -> dict[str, Array]:
+        """The rows that each column lacks, for the columns that lack any."""
+        columns = [self.column(name) for name in dict.fromkeys(names)]
+        each: Any = in_threads if len(self) >= 200_000 else map
+        masks = each(operator.attrgetter("missing"), columns)
+        return {column.name: mask for column, mask in zip(columns, masks) if mask is not None}
+
+    def frame(self) -> pd.DataFrame:
+        """The data as pandas: from another kind of frame, only the columns that were read."""
+        read = [name for name in self.names if name in self._columns]
+        return pd.DataFrame({name: self._columns[name].series.array for name in read}, self.index)
+
+    def label(self, position: Any) -> str:
+        return shown(self.index[position : position + 1].tolist()[0])
+
+    def with_column(self, name: str, values: Any) -> "Table":
+        """This table with a column added or replaced, by position."""
+        table = copy.copy(self)
+        column = values if isinstance(values, Column) else Column(name, pd.Series(values))
+        table._attached = {**self._attached, name: column}
+        return table
+
+    def with_named(self, name: str, values: Any) -> "Table":
+        """The same, for a column that formulas can name."""
+        table = self.with_column(name, values)
+        table.names = self.names if name in self.names else (*self.names, name)
+        table._places = self._places
+        return table
+
+    def derive(self, name: str, make: Callable[["Table"], Array], needs: Sequence[str]) -> "Table":
+        return self.with_column(name, make(self))
+
+    def attach(self, value: Any, role: str, used: Array | None = None) -> tuple["Table", str]:
+        """Take in a per-row argument: a column's name, a Series or an array.
+
+        Where only the rows at the positions `used` matter, values for just those will do.
+        """
+        if isinstance(value, str):
+            self.column(value)
+            table = copy.copy(self)
+            table.reserved = (*self.reserved, value)
+            return table, value
+        name = f"({role})"
+        return self.with_column(name, self._aligned(value, role, used)), name
+
+    def _aligned(self, value: Any, role: str, used: Array | None = None) -> pd.Series:
+        if isinstance(value, pd.Series) and value.index.equals(self.index):
+            return snapshot(value)
+        wanted = self.index if used is None else self.index[used]
+        if isinstance(value, pd.Series):
+            if not value.index.equals(wanted):
+                value = _by_label(value, wanted, role)
+        elif is_dask(value) or np.ndim(value) != 1:
+            raise RegkitError(
+                f"{role} must be a column's name, or a Series or one-dimensional array with a "
+                f"value for each row; got {type(value).__name__} of shape {np.shape(value)}."
+            )
+        series = pd.Series(value, copy=True)
+        if len(series) == len(self):
+            return series
+        if len(series) != len(wanted):
+            raise RegkitError(
+                f"{role} has {len(series):,} values, but the data has {len(self):,} rows. "
+                "Give one for each row, or a column's name."
+            )
+        places = spread_out(np.arange(len(series)), used, len(self), -1)
+        return series.reset_index(drop=True).reindex(places)
+
+
+def _by_label(series: pd.Series, index: pd.Index, role: str) -> pd.Series:
+    way_out = "Give it the data's index, or pass .to_numpy() to match rows by position."
+    if not series.index.is_unique:
+        raise RegkitError(f"{role} has repeated index labels, unlike the data's. {way_out}")
+    places = series.index.get_indexer(index)
+    if (places < 0).any():
+        raise RegkitError(
+            f"{role} has no value for the rows labelled {listing(index[places < 0][:6])}. {way_out}"
+        )
+    return series.take(places)
+
+
+class PandasTable(Table):
+    def __init__(self, frame: pd.DataFrame) -> None:
+        super().__init__()
+        self._frame = frame.copy(deep=False)
+        self._labels = frame.columns.tolist()
+        self.names, self.index = tuple(map(str, self._labels)), self._frame.index
+
+    def _fetch(self, name: str, place: int) -> Column:
+        series = self._frame[self._labels[place]]
+        return Column(name, series if _COPIES_ON_WRITE else series.copy())
+
+    def load(self, names: Sequence[str]) -> None:
+        if len(names) > 50 and len(self) <= 5_000:
+            floats = (self._frame.dtypes.to_numpy() == np.dtype(float)).tolist() + [False]
+            places = [p for name in names if floats[p := self._places.get(name, -1)]]
+            part = self._frame.iloc[:, places]
+            matrix = np.array(part.to_numpy(), order="F", copy=not _COPIES_ON_WRITE or None).T
+            for place, values, finite in zip(places, matrix, np.isfinite(matrix).all(1).tolist()):
+                name = self.names[place]
+                self._columns[name] = FloatColumn(name, values, finite, part)
+        super().load(names)
+
+    def frame(self) -> pd.DataFrame:
+        frame = snapshot(self._frame)
+        if not _COPIES_ON_WRITE:  # the columns that were read are the ones safe from edits
+            for name, column in self._columns.items():
+                frame.isetitem(self._places[name], column.series.array.copy())
+        return frame
+
+
+class DictTable(Table):
+    def __init__(self, columns: Mapping[Any, Any]) -> None:
+        super().__init__()
+        self.names, self._values = tuple(map(str, columns)), list(columns.values())
+        series = [v for v in self._values if isinstance(v, pd.Series)]
+        first = next((v for v in self._values if pd.api.types.is_list_like(v)), [0])
+        self.index = series[0].index if series else pd.RangeIndex(len(first))
+
+    def _fetch(self, name: str, place: int) -> Column:
+        value = self._values[place]
+        if not pd.api.types.is_list_like(value):
+            value = [value] * len(self)
+        if len(value) != len(self):
+            raise RegkitError(
+                f"Column {name!r} has {len(value):,} values, but others have {len(self):,}. Give "
+                "them all one length, or join them into a DataFrame."
+            )
+        return Column(name, self._aligned(value, f"Column {name!r}"))
+
+
+class NarwhalsTable(Table):
+    """A polars frame, an Arrow table, or any other eager frame that narwhals knows."""
+
+    def __init__(self, frame: Any) -> None:
+        super().__init__()
+        self._native = frame.clone().to_native()
+        self.names, self.index = tuple(frame.columns), pd.RangeIndex(len(frame))
+
+    def _fetch(self, name: str, place: int) -> Column:
+        import narwhals as nw
+
+        series = nw.from_native(self._native, eager_only=True).get_column(name)
+        dtype = series.dtype
+        if series.implementation.is_pyarrow():
+            return Column(name, pd.Series(pd.arrays.ArrowExtensionArray(series.to_native())))
+        if dtype.is_nested() or dtype in (nw.Int128, nw.UInt128):
+            raise RegkitError(f"{name!r} has the type {dtype}. Cast it to plain numbers or text.")
+        if dtype in (nw.String, nw.Categorical, nw.Enum):
+            text, ordered = series.cast(nw.String), dtype == nw.Enum
+            levels = (
+                list(dtype.categories) if ordered else text.drop_nulls().unique().sort().to_list()
+            )
+            codes = np.full(len(text), -1)
+            if levels:
+                numbered = text.replace_strict(levels, range(len(levels)), return_dtype=nw.Int32)
+                codes = numbered.fill_null(-1).to_numpy()
+            values = pd.Series(pd.Categorical.from_codes(codes, levels, ordered))
+            return Column(name, values, TEXT if dtype == nw.String else None)
+        if dtype.is_integer() and series.null_count():
+            filled = series.fill_null(0).to_numpy()
+            return Column(
+                name, pd.Series(pd.arrays.IntegerArray(filled, series.is_null().to_numpy()))
+            )
+        values = pd.Series(series.to_numpy(), copy=False)
+        if zone := getattr(dtype, "time_zone", None):
+            values = pd.to_datetime(values, utc=True).dt.tz_convert(zone)
+        return Column(name, values)
+
+
+def as_table(data: Any) -> Table:
+    if isinstance(data, pd.DataFrame):
+        return PandasTable(data)
+    if isinstance(data, Table):
+        return data
+    if isinstance(data, Mapping):
+        return DictTable(data)
+    import narwhals as nw
+
+    frame = nw.from_native(data, pass_through=True)
+    if isinstance(frame, nw.DataFrame):
+        return NarwhalsTable(frame)
+    advice = " Call .collect() on it first." if isinstance(frame, nw.LazyFrame) else ""
+    raise RegkitError(
+        "The data must be a pandas, polars or Dask DataFrame, an Arrow table or a dict of "
+        f"columns; got {type(data).__name__}.{advice}"
+    )

@@ -1,1 +1,0 @@
-"""From a formula and a frame to blocks of numbers."""

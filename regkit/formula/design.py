@@ -1,0 +1,296 @@
+"""The design: the frozen plan that turns any rows into the model's columns."""
+
+import copy
+import itertools
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache, reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from formulaic.transforms.contrasts import (
+    Contrasts,
+    CustomContrasts,
+    SumContrasts,
+    TreatmentContrasts,
+)
+from scipy import sparse
+
+from regkit import limits
+from regkit.arrays import Array
+from regkit.data.columns import DATE, DURATION, plain_level
+from regkit.data.levels import check_levels, lookalikes
+from regkit.errors import RegkitError, listing, shown
+from regkit.formula.layout import Layout, Piece, pieces_of, term_widths
+from regkit.formula.parsing import Formula
+from regkit.formula.variables import Variable, c_options
+from regkit.linalg.moments import Coding
+from regkit.runtime import cached_property
+
+
+class _Contrast(NamedTuple):
+    names: list[str]
+    chosen: Any  # which levels or columns are used, or all of them if there is a matrix
+    matrix: Any = None
+
+
+@lru_cache(maxsize=64)
+def _index(names: tuple[str, ...]) -> pd.Index:
+    return pd.Index(names, dtype=None if names else object)
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    formula: Formula
+    scope: Mapping[str, Any]
+    variables: tuple[Variable, ...]
+    kinds: Mapping[str, str]  # of each column that the formula reads
+    defaults: Mapping[str, float] = field(default_factory=dict)  # for columns new rows may lack
+    alone: bool = False  # code each term after its margins only, so that any term can be dropped
+    sum_to_zero: bool = False  # ignore the contrasts that the formula gives
+
+    @cached_property
+    def pieces(self) -> tuple[Piece, ...]:
+        return pieces_of(self.formula, self.variables, self.alone)
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(self.pieces, self.variables)
+
+    @property
+    def response(self) -> str:
+        return self.formula.expressions[0].label
+
+    @property
+    def learns(self) -> bool:
+        """Whether any regressor is computed with something learned from the rows."""
+        return any(variable.facts for variable in self.variables[1:])
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self._columns[0]
+
+    @property
+    def index(self) -> pd.Index:
+        return _index(self.names).view()
+
+    @property
+    def owners(self) -> Array:
+        """The term of each model column; -1 for the intercept."""
+        return self._columns[1]
+
+    @property
+    def coding(self) -> Coding:
+        """From raw columns to the model's, followed by the response."""
+        return self._columns[2]
+
+    @cached_property
+    def term_columns(self) -> list[Array]:
+        edges = np.searchsorted(self.owners, np.arange(len(self.formula.terms) + 1))
+        return [np.arange(a, b) for a, b in itertools.pairwise(edges)]
+
+    @property
+    def spans_constant(self) -> bool:
+        """Whether the formula itself makes the columns span a constant."""
+        return bool(self.formula.intercept or self.formula.absorbed) or any(
+            all(self.variables[i].spans for i in piece.factors)
+            and not any(piece.reduced)
+            and not any(self._is_custom(i) for i in piece.factors)
+            for piece in self.pieces
+        )
+
+    def _is_custom(self, i: int) -> bool:
+        return isinstance(self._contrasts(self.variables[i]), CustomContrasts)
+
+    def _contrasts(self, variable: Variable) -> Any:
+        if self.sum_to_zero:
+            return SumContrasts()
+        given = c_options(variable.expression, self.scope)[0]
+        if isinstance(given, type) and issubclass(given, Contrasts):
+            given = given()
+        if isinstance(given, TreatmentContrasts) and given.base is not TreatmentContrasts().base:
+            given = copy.copy(given)
+            given.base = plain_level(given.base)
+        return given if given is None or isinstance(given, Contrasts) else CustomContrasts(given)
+
+    def _contrast(self, variable: Variable, reduced: bool) -> _Contrast:
+        label, levels = variable.expression.label, variable.levels
+        if levels is None:
+            if variable.fields is None:
+                return _Contrast([label], [0])
+            chosen = range(int(reduced), variable.size)
+            return _Contrast([f"{label}[{variable.fields[j]}]" for j in chosen], chosen)
+        # A lone level keeps its column, which is then reported as collinear instead of vanishing.
+        reduced &= len(levels) > 1
+        try:
+            contrasts = self._contrasts(variable)
+            if contrasts is None:
+                mark, chosen = "T." * reduced, range(int(reduced), len(levels))
+                return _Contrast([f"{label}[{mark}{levels[j]}]" for j in chosen], chosen)
+            fields = contrasts.get_coding_column_names(levels, reduced_rank=reduced)
+            form = contrasts.get_factor_format(levels, reduced_rank=reduced)
+            names = [form.format(name=label, field=name) for name in fields]
+            if isinstance(contrasts, TreatmentContrasts):
+                place = dict(zip(levels, range(len(levels))))
+                return _Contrast(names, [place[level] for level in fields])
+            matrix = sparse.csr_array(contrasts.get_coding_matrix(levels, reduced, sparse=True))
+            if matrix.shape[0] != len(levels):
+                raise ValueError("they need a row for each level")
+        except RegkitError:
+            raise
+        except Exception as error:
+            raise RegkitError(
+                f"The contrasts of {label} do not fit its levels, which in the rows used are "
+                f"{listing(levels, 8)}. Choose a reference or contrasts for those. ({error})"
+            ) from error
+        return _Contrast(names, range(len(levels)), matrix.astype(float))
+
+    @cached_property
+    def _columns(self) -> tuple[tuple[str, ...], Array, Coding]:
+        layout, first = self.layout, int(self.formula.intercept)
+        names, owners, places = ["Intercept"] * first, [-1] * first, [0] * first
+        single: list[int] = []
+        matrices = []  # with where each starts among the places
+        for number, piece in enumerate(self.pieces):
+            variable = self.variables[piece.factors[0]]
+            if len(piece.factors) == 1 and variable.levels is None and variable.fields is None:
+                single.extend([len(names)] * variable.single)
+                names.append(variable.expression.label)
+                owners.append(piece.term)
+                places.append(layout.starts[number])
+                continue
+            parts = [self._contrast(self.variables[i], r) for i, r in zip(*piece[1:])]
+            labels = reduce(
+                lambda a, b: [f"{x}:{y}" for y in b for x in a], [p.names for p in parts]
+            )
+            names.extend(labels)
+            owners.extend([piece.term] * len(labels))
+            if any(part.matrix is not None for part in parts):
+                each = [
+                    sparse.eye_array(len(p.names)) if p.matrix is None else p.matrix for p in parts
+                ]
+                matrices.append((len(places), reduce(lambda a, b: sparse.kron(b, a), each)))
+            places.extend(layout.places(number, [part.chosen for part in parts]))
+        places.append(layout.response)
+        return (
+            _distinct(names),
+            np.array(owners, dtype=np.intp),
+            _coding(layout.width, places, matrices, tuple(single)),
+        )
+
+    def check(self, rows: int, wide: bool) -> None:
+        """Refuse a design that is too large, or whose dummies cannot have been meant."""
+        absorbed = {i for term in self.formula.absorbed for i in term}
+        for i, variable in enumerate(self.variables):
+            if variable.levels is not None and i not in absorbed:
+                check_levels(
+                    variable.expression.label,
+                    variable.expression.source,
+                    variable.levels,
+                    rows,
+                    not variable.from_text,
+                )
+        self.check_width(rows, wide)
+
+    def check_width(self, rows: int, wide: bool) -> None:
+        """With `wide`, few rows may have any number of columns that fit in memory."""
+        widths = term_widths(self.pieces, self.variables)
+        total = sum(widths.values())
+        if total <= limits.COLUMNS or (
+            wide
+            and rows <= limits.COLUMNS
+            and total <= limits.TERMS
+            and rows * total <= limits.CELLS
+        ):
+            return
+        largest = max(widths, key=widths.__getitem__)
+        share = f", {widths[largest]:,} of them for {self.formula.labels[largest]}"
+        raise RegkitError(
+            f"The formula makes {total:,} columns{share * (widths[largest] > 1)}; the limit is "
+            f"{limits.COLUMNS:,}. Use fewer terms, or absorb a factor with many levels, as in "
+            "'y ~ x | firm:year'. Ridge, Lasso and forward stepwise take more columns on up to "
+            f"{limits.COLUMNS:,} rows."
+        )
+
+    def check_range(self, gram: Array) -> None:
+        if not (in_range := gram.diagonal() < limits.LARGEST**2).all():
+            raise self.out_of_range(~in_range)
+
+    def out_of_range(self, raw: Array) -> RegkitError:
+        """The refusal for the first of the raw columns marked."""
+        flags = np.pad(raw, (0, self.layout.width - len(raw))).astype(float)
+        name = (*self.names, self.response)[self.coding.bound(flags).argmax()]
+        return RegkitError(
+            f"{name} has values too large or too small to square (the limits are "
+            f"{limits.SMALLEST:g} and {limits.LARGEST:g}). Change its units."
+        )
+
+    @property
+    def warnings(self) -> list[str]:
+        found = [lookalikes(v.expression.label, v.levels) for v in self.variables if v.levels]
+        unnamed = [name for name in self.kinds if name.startswith(("Unnamed: ", "__index_level_"))]
+        if unnamed := [name for name in unnamed if name not in self.formula.text]:
+            found.append(
+                f"The . in the formula takes in {listing(unnamed)}, which had no header and may be "
+                "a saved index. If so, read the file with index_col=0 or drop the column."
+            )
+        return [text for text in found if text]
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader of the coefficients has to know."""
+        counted = {
+            name: None
+            for variable in self.variables
+            if variable.levels is None and variable.expression.row_wise
+            for name in variable.expression.columns
+        }
+        notes = [
+            f"{listing(names, quote=False)}: measured in {unit}."
+            for kind, unit in ((DATE, "days since 1970-01-01"), (DURATION, "days"))
+            if (names := [name for name in counted if self.kinds[name] == kind])
+        ]
+        if constants := [f"{k} = {shown(v)}" for k, v in self.scope.items() if np.isscalar(v)]:
+            notes.append(f"From the calling code, not the data: {listing(constants, quote=False)}.")
+        return notes
+
+    def with_terms(self, terms: Iterable[int]) -> "Design":
+        """The design of a formula with only some of the terms, coded as that formula would be."""
+        formula = self.formula.with_terms([self.formula.terms[t] for t in sorted(terms)])
+        variables = {id(variable.expression): variable for variable in self.variables}
+        return Design(
+            formula,
+            self.scope,
+            tuple(variables[id(expression)] for expression in formula.expressions),
+            {name: self.kinds[name] for name in formula.columns},
+            self.defaults,
+        )
+
+
+def _distinct(names: list[str]) -> tuple[str, ...]:
+    """Levels such as 1 and "1" print alike; a repeated name is marked to keep labels unique."""
+    if len(set(names)) == len(names):
+        return tuple(names)
+    seen: dict[str, None] = {}
+    for name in names:
+        while name in seen:
+            name += "'"
+        seen[name] = None
+    return tuple(seen)
+
+
+def _coding(
+    width: int, places: list[int], matrices: list[tuple[int, Any]], single: tuple[int, ...]
+) -> Coding:
+    if not matrices:
+        return Coding(width, np.array(places), None, single)
+    blocks, done = [], 0
+    for start, matrix in [*matrices, (len(places), None)]:
+        if start > done:
+            blocks.append(sparse.eye_array(start - done))
+        if matrix is not None:
+            blocks.append(matrix)
+            done = start + matrix.shape[0]
+    chosen = sparse.eye_array(width, format="csc")[:, places]
+    return Coding(width, None, sparse.csr_array(chosen @ sparse.block_diag(blocks)), single)

@@ -1,0 +1,398 @@
+"""One variable of a formula, such as ``log(x)``: Python syntax, run by a small interpreter.
+
+Interpreting it keeps columns apart from functions of the same name, gives each call its own
+facts, and lets a saved model be limited to a known list of functions.
+"""
+
+import ast
+import keyword
+import operator
+import re
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache, reduce
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from regkit.errors import RegkitError
+from regkit.formula.facts import LEARN, SHARE, Facts
+from regkit.formula.transforms import LEARNING, OTHER, ROW_WISE, SAFE_ATTRIBUTES, power, stateful
+
+_QUOTED_OR_WORD = re.compile(
+    r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^`]*)`|((?:\w|[^\x00-\x7f\s])+)|(\^)""", re.DOTALL
+)
+_MASK = re.compile(r"_rk(\d+)_")
+
+_ARITHMETIC = {
+    ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul,
+    ast.Div: operator.truediv, ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod,
+    ast.Pow: power,
+    ast.USub: operator.neg, ast.UAdd: operator.pos,
+}  # fmt: skip
+_LOGIC = {
+    ast.BitAnd: np.logical_and, ast.And: np.logical_and, ast.BitOr: np.logical_or,
+    ast.Or: np.logical_or, ast.Invert: np.logical_not, ast.Not: np.logical_not,
+}  # fmt: skip
+_COMPARISONS = {
+    ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.Lt: operator.lt, ast.LtE: operator.le,
+    ast.Gt: operator.gt, ast.GtE: operator.ge,
+    ast.In: lambda a, b: pd.Series(a).isin(b).to_numpy(),
+    ast.NotIn: lambda a, b: ~pd.Series(a).isin(b).to_numpy(),
+}  # fmt: skip
+_ABOUT_MISSING = {"fillna", "isna", "isnull", "notna", "notnull", "isnan", "nan_to_num", "ffill"}
+_ABOUT_ORDER = {"lag", "shift", "cumsum", "rolling", "pct_change", "ewm"}
+
+CATEGORICAL, OFFSET = "C", "offset"
+_ROLES = {"C": CATEGORICAL, "factor": CATEGORICAL, "offset": OFFSET}
+
+
+class Masks:
+    """Stand-in names for quoted and non-ASCII text, which no parser then gets to interpret."""
+
+    def __init__(self) -> None:
+        self.originals: list[str] = []
+
+    def hide(self, text: str, strings: bool) -> str:
+        def substitute(match: re.Match[str]) -> str:
+            string, _, word, caret = match.groups()
+            if caret:
+                return caret if strings else "**"  # a power, as in R, and with its precedence
+            if (string and not strings) or (word and word.isascii() and "_rk" not in word):
+                return match[0]
+            self.originals.append(match[0])
+            return f"_rk{len(self.originals) - 1}_"
+
+        return _QUOTED_OR_WORD.sub(substitute, text)
+
+    def parse(self, source: str) -> ast.expr:
+        return ast.parse(self.hide(source, strings=False).strip(), mode="eval").body
+
+    def reveal(self, text: str) -> str:
+        return _MASK.sub(lambda match: self.originals[int(match[1])], text)
+
+    def name(self, identifier: str) -> str:
+        return self.reveal(identifier).replace("`", "")
+
+
+def quoted(name: str) -> str:
+    """A column's name as a formula must write it."""
+    if name.isidentifier() and not keyword.iskeyword(name):
+        return name
+    return f"Q({name!r})" if "`" in name or not name else f"`{name}`"
+
+
+@dataclass
+class Context:
+    inputs: Mapping[str, Any]  # the columns
+    scope: Mapping[str, Any]  # what the caller supplies
+    known: dict[str, Any]
+    mode: str
+    single: Collection[str] = ()  # the columns that were stored as float32
+
+
+Step = Callable[[Context], Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Expression:
+    """A variable, compiled. `direct` is the column's name if nothing is computed from it."""
+
+    label: str
+    source: str
+    columns: tuple[str, ...]
+    direct: str | None = None
+    role: str | None = None
+    calls: tuple[str, ...] = ()  # the names of functions, regkit's or the caller's
+    constants: tuple[str, ...] = ()  # the other names that are not columns
+    row_wise: bool = True  # made only of operations known to treat each row by itself
+    unsafe: str | None = None  # an attribute that a saved model may not use
+    run: Step | None = field(default=None, compare=False)
+    options: Step | None = field(default=None, compare=False)  # C's contrasts and levels
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.run is None:
+            return lookup, (self.direct, self.role)
+        return compile_expression, (self.source, self.columns)
+
+
+def lookup(name: str, role: str | None = None) -> Expression:
+    """A column as it is. One named like the intercept keeps its backticks."""
+    label = "`Intercept`" if name == "Intercept" else name
+    return Expression(label, quoted(name), (name,), name, role)
+
+
+def _number(value: Any) -> Any:
+    # numpy adds booleans as "or", and integers made by astype can wrap.
+    dtype = getattr(value, "dtype", None)
+    return value.astype(np.float64) if dtype is not None and dtype.kind in "biu" else value
+
+
+def _truth(value: Any) -> Any:
+    if getattr(value, "dtype", None) != np.dtype(bool) and not np.isin(value, (0, 1)).all():
+        raise TypeError("& and | join comparisons or 0/1 columns, as in (a > 1) & (b == 2)")
+    return value
+
+
+def _defined(value: Any) -> Any:
+    # A comparison would turn an undefined value into False.
+    if getattr(getattr(value, "dtype", None), "kind", None) == "f" and np.any(
+        nan := np.isnan(value)
+    ):
+        raise FloatingPointError(int(np.argmax(nan)))
+    return value
+
+
+class _Compiler:
+    def __init__(self, source: str, names: Collection[str]) -> None:
+        self.source, self.names, self.masks = source, names, Masks()
+        self.columns: dict[str, None] = {}
+        self.calls: dict[str, None] = {}
+        self.constants: dict[str, None] = {}
+        self.row_wise, self.sites, self.reads = True, 0, 0
+        self.unsafe: str | None = None
+
+    def refuse(self, problem: str) -> RegkitError:
+        return RegkitError(f"In {self.source}: {problem}")
+
+    def expression(self) -> Expression:
+        try:
+            tree = self.masks.parse(self.source)
+        except (SyntaxError, ValueError) as error:
+            raise self.refuse(
+                "this is not valid Python. Put backticks round a column's name that has spaces or "
+                "symbols or is a Python keyword, as in log(`hourly wage`)."
+            ) from error
+        label, role, options = self.label(tree), None, None
+        if isinstance(tree, ast.Call) and getattr(tree.func, "id", None) in _ROLES:
+            role = _ROLES[tree.func.id]  # type: ignore[attr-defined]
+            if not tree.args or (role == OFFSET and len(tree.args) + len(tree.keywords) > 1):
+                raise self.refuse("give it one column, as in C(job) or offset(exposure).")
+            outer, tree = tree, tree.args[0]
+            run = self.compile(tree)
+            self.names = ()  # contrasts and levels never refer to columns
+            row_wise = self.row_wise
+            options, self.row_wise = self.arguments(outer.args[1:], outer.keywords), row_wise
+        else:
+            run = self.compile(tree)
+        columns = tuple(self.columns)
+        return Expression(
+            label, self.source, columns, self.column_of(tree, columns), role, tuple(self.calls),
+            tuple(self.constants), self.row_wise, self.unsafe, run, options,
+        )  # fmt: skip
+
+    def label(self, tree: ast.expr) -> str:
+        def name(match: re.Match[str]) -> str:
+            is_name = _MASK.fullmatch(match[3] or "")
+            return quoted(self.masks.name(match[3])) if is_name else match[0]
+
+        return _QUOTED_OR_WORD.sub(name, ast.unparse(tree))
+
+    def dotted(self, node: ast.expr) -> str | None:
+        if isinstance(node, ast.Attribute):
+            base = self.dotted(node.value)
+            return base and f"{base}.{self.masks.name(node.attr)}"
+        return self.masks.name(node.id) if isinstance(node, ast.Name) else None
+
+    def column_of(self, node: ast.expr, names: Collection[str]) -> str | None:
+        if isinstance(node, ast.Call) and getattr(node.func, "id", None) == "Q":
+            if len(node.args) != 1 or not isinstance(getattr(node.args[0], "value", 0), str):
+                raise self.refuse("Q takes a column's name in quotes, as in Q('hourly wage').")
+            return node.args[0].value  # type: ignore[attr-defined]
+        name = self.dotted(node)
+        return name if name in names else None
+
+    def compile(self, node: ast.expr) -> Step:
+        column = self.column_of(node, self.names)
+        if column is not None:
+            self.columns[column] = None
+            self.reads += 1
+            return lambda context: context.inputs[column]
+        method = getattr(self, f"compile_{type(node).__name__.lower()}", None)
+        if method is None:
+            raise self.refuse(
+                f"{self.masks.reveal(ast.unparse(node))} cannot be used in a formula. "
+                "Put it in a function of your own, and call that."
+            )
+        return method(node)
+
+    def apply(self, function: Callable[..., Any], *nodes: ast.expr | None) -> Step:
+        steps = [self.compile(node or ast.Constant(None)) for node in nodes]
+        return lambda context: function(*[step(context) for step in steps])
+
+    def operation(self, symbol: ast.AST, *operands: ast.expr) -> Step:
+        if type(symbol) in _LOGIC:
+            logic = _LOGIC[type(symbol)]
+
+            def combine(*values: Any) -> Any:
+                truths = list(map(_truth, values))
+                return reduce(logic, truths) if truths[1:] else logic(*truths)
+
+            return self.apply(combine, *operands)
+        if isinstance(symbol, ast.Pow) and isinstance(operands[1], ast.Compare):
+            raise self.refuse("^ is a power here. For 'one but not both', write != instead.")
+        if type(symbol) not in _ARITHMETIC:
+            raise self.refuse("the operators @, << and >> cannot be used. Write the sum out.")
+        function: Any = _ARITHMETIC[type(symbol)]
+        return self.apply(lambda *values: function(*map(_number, values)), *operands)
+
+    def compile_constant(self, node: ast.Constant) -> Step:
+        self.row_wise &= not isinstance(node.value, str)  # text compares with dates as a Series
+        return lambda context: node.value
+
+    def compile_name(self, node: ast.Name) -> Step:
+        name = self.masks.name(node.id)
+        self.constants[name] = None
+        return lambda context: context.scope[name] if name in context.scope else OTHER[name]
+
+    def compile_binop(self, node: ast.BinOp) -> Step:
+        return self.operation(node.op, node.left, node.right)
+
+    def compile_unaryop(self, node: ast.UnaryOp) -> Step:
+        return self.operation(node.op, node.operand)
+
+    def compile_boolop(self, node: ast.BoolOp) -> Step:
+        return self.operation(node.op, *node.values)
+
+    def compile_compare(self, node: ast.Compare) -> Step:
+        if not all(type(symbol) in _COMPARISONS for symbol in node.ops):
+            raise self.refuse("write == or != in place of 'is'.")
+        operands = [node.left, *node.comparators]
+        if any(isinstance(getattr(o, "op", None), ast.BitAnd | ast.BitOr) for o in operands):
+            raise self.refuse(
+                "Python applies & and | before comparisons. Put each comparison in brackets, as in "
+                "(a == 1) & (b > 2)."
+            )
+        tests: list[Any] = [_COMPARISONS[type(symbol)] for symbol in node.ops]
+
+        def compare(*values: Any) -> Any:
+            pairs = zip(tests, map(_defined, values), map(_defined, values[1:]))
+            return reduce(np.logical_and, (test(a, b) for test, a, b in pairs))
+
+        columns = {self.column_of(operand, self.names) for operand in operands}
+        steps = [self.compile(operand) for operand in operands]
+
+        def run(context: Context) -> Any:
+            values = [step(context) for step in steps]
+            if not columns.isdisjoint(context.single):  # 0.2 must equal a float32 column's 0.2
+                values = [float(np.float32(v)) if isinstance(v, float) else v for v in values]
+            return compare(*values)
+
+        return run
+
+    def compile_ifexp(self, node: ast.IfExp) -> Step:
+        return self.apply(np.where, node.test, node.body, node.orelse)
+
+    def compile_list(self, node: ast.List) -> Step:
+        return self.apply(lambda *values: list(values), *node.elts)
+
+    def compile_tuple(self, node: ast.Tuple) -> Step:
+        return self.apply(lambda *values: values, *node.elts)
+
+    def compile_dict(self, node: ast.Dict) -> Step:
+        pairs = [part for pair in zip(node.keys, node.values) for part in pair]
+        return self.apply(lambda *values: dict(zip(values[::2], values[1::2])), *pairs)
+
+    def compile_slice(self, node: ast.Slice) -> Step:
+        return self.apply(slice, node.lower, node.upper, node.step)
+
+    def compile_subscript(self, node: ast.Subscript) -> Step:
+        self.row_wise = False
+        return self.summarising(node, lambda: self.apply(operator.getitem, node.value, node.slice))
+
+    def is_library(self, node: ast.expr) -> bool:
+        return getattr(node, "id", None) in ("np", "numpy", "contr")
+
+    def compile_attribute(self, node: ast.Attribute) -> Step:
+        name = node.attr
+        if name == "cat":
+            raise self.refuse("codes differ from one frame to the next. Add them as a column.")
+        if name not in SAFE_ATTRIBUTES:
+            self.unsafe = name
+        if isinstance(node.value, ast.Name) and self.is_library(node.value):
+            library = OTHER[node.value.id]
+            self.row_wise &= name in ROW_WISE or name in ("pi", "e")
+            return lambda context: getattr(library, name)
+        self.row_wise = False
+        return self.summarising(node, lambda: self.apply(operator.attrgetter(name), node.value))
+
+    def arguments(self, positional: list[ast.expr], named: list[ast.keyword]) -> Step:
+        if any(item.arg is None for item in named):
+            raise self.refuse("write the arguments out; ** cannot be used to pass them.")
+        steps = [self.compile(node) for node in positional]
+        keywords = {item.arg: self.compile(item.value) for item in named}
+        return lambda context: (
+            [step(context) for step in steps],
+            {name: step(context) for name, step in keywords.items()},
+        )
+
+    def compile_call(self, node: ast.Call) -> Step:
+        name = getattr(node.func, "id", None) or getattr(node.func, "attr", "")
+        if name in _ABOUT_MISSING or name in _ABOUT_ORDER:
+            reason = (
+                "rows with a missing value are left out before terms are computed"
+                if name in _ABOUT_MISSING
+                else "a term may depend only on its own row"
+            )
+            raise self.refuse(
+                f"{reason}, so {name} cannot be used. Add it to the data as a column."
+            )
+        if isinstance(node.func, ast.Name) and name in _ROLES:
+            raise self.refuse(f"{name}(...) must be the outermost call of its term.")
+        return self.summarising(node, lambda: self.call(node))
+
+    def call(self, node: ast.Call) -> Step:
+        self.sites += 1
+        site, name, find = self.sites, "", None
+        if isinstance(node.func, ast.Name):
+            name = self.masks.name(node.func.id)
+            self.calls[name] = None
+            self.row_wise &= name in ROW_WISE or name in LEARNING
+        else:
+            find = self.compile(node.func)
+        arguments = self.arguments(node.args, node.keywords)
+
+        def run(context: Context) -> Any:
+            own: Any = find(context) if find else context.scope.get(name)
+            positional, named = arguments(context)
+            if own is None and name in LEARNING:
+                learning = LEARNING[name]
+            elif getattr(own, "__is_stateful_transform__", False) is True:
+                learning = stateful(own)
+            else:
+                function = own or ROW_WISE.get(name) or OTHER[name]
+                is_ufunc = isinstance(function, np.ufunc) and "d->d" in "".join(function.types)
+                return function(*(map(_number, positional) if is_ufunc else positional), **named)
+            return learning(Facts(context.known, site, context.mode), *positional, **named)
+
+        return run
+
+    def summarising(self, node: ast.expr, build: Callable[[], Step]) -> Step:
+        """Remember a single value computed from the rows, such as ``x.mean()``, as a fact."""
+        reads, step = self.reads, build()
+        if self.reads == reads:
+            return step
+        self.sites += 1
+        site = self.sites
+
+        def run(context: Context) -> Any:
+            if (key := f"{site}.1") in context.known:
+                return context.known[key]
+            value = step(context)
+            if context.mode in (LEARN, SHARE) and pd.api.types.is_scalar(value):
+                what = self.masks.reveal(ast.unparse(node))
+                return Facts(context.known, site, context.mode).whole(what, lambda: value)
+            return value
+
+        return run
+
+
+@lru_cache(maxsize=4096)
+def compile_expression(source: str, columns: tuple[str, ...]) -> Expression:
+    """An expression whose columns are already known, as those of a saved model are."""
+    return parse_expression(source, columns)
+
+
+def parse_expression(source: str, names: Collection[str]) -> Expression:
+    return _Compiler(source, names).expression()

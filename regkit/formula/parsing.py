@@ -1,0 +1,440 @@
+"""From a formula's text to its terms, refusing what would silently mean something else."""
+
+import itertools
+import math
+import re
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
+
+from formulaic.errors import FormulaicError
+from formulaic.parser import DefaultFormulaParser
+from formulaic.parser.algos.tokenize import tokenize
+
+from regkit import limits
+from regkit.data.table import unknown_column
+from regkit.errors import RegkitError, suggestion
+from regkit.formula.expression import (
+    CATEGORICAL,
+    OFFSET,
+    Expression,
+    Masks,
+    lookup,
+    parse_expression,
+)
+from regkit.runtime import cached_property
+
+Term = tuple[int, ...]  # positions among the formula's expressions; () is the intercept
+Terms = dict[frozenset[int], Term]
+
+_PARSER = DefaultFormulaParser(feature_flags=set())
+_EXAMPLE = "as in 'wage ~ educ + C(job)'"
+
+
+@dataclass(frozen=True, eq=False)
+class Formula:
+    """A parsed formula. Expression 0 is the response."""
+
+    text: str
+    expressions: tuple[Expression, ...]
+    intercept: bool
+    terms: tuple[Term, ...]
+    offsets: tuple[int, ...] = ()
+    absorbed: tuple[Term, ...] = ()
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        return tuple({name: None for e in self.expressions for name in e.columns})
+
+    @cached_property
+    def predictors(self) -> tuple[str, ...]:
+        return tuple({name: None for e in self.expressions[1:] for name in e.columns})
+
+    @cached_property
+    def labels(self) -> tuple[str, ...]:
+        return tuple(map(self.label, self.terms))
+
+    @cached_property
+    def computed(self) -> tuple[Expression, ...]:
+        return tuple(e for e in self.expressions if e.run is not None)
+
+    @cached_property
+    def containing(self) -> list[list[int]]:
+        """For each term, the terms of which it is a margin."""
+        having: dict[int, set[int]] = {}
+        for number, term in enumerate(self.terms):
+            for i in term:
+                having.setdefault(i, set()).add(number)
+        return [
+            sorted(set.intersection(*(having[i] for i in term)) - {number})
+            for number, term in enumerate(self.terms)
+        ]
+
+    def label(self, term: Term) -> str:
+        return ":".join(self.expressions[i].label for i in term)
+
+    def find(self, names: str | Iterable[str], setting: str) -> list[int]:
+        """The positions of terms that the user names, however they are spaced or ordered."""
+        if not names:
+            return []
+        found, places = (
+            [],
+            {frozenset(self.label((i,)) for i in t): n for n, t in enumerate(self.terms)},
+        )
+        for name in [names] if isinstance(names, str) else names:
+            if name in self.labels:
+                found.append(self.labels.index(name))
+                continue
+            try:
+                parser = _Parser(str(name), self.columns)
+                keys = [parser.labels(t) for t in parser.terms(parser.tokens()).values() if t]
+                found.extend([places[key] for key in keys or [frozenset()]])
+            except (RegkitError, KeyError):
+                raise RegkitError(
+                    f"{setting} names {name!r}, which is not a term of the formula. "
+                    + suggestion(str(name), self.labels)
+                ) from None
+        return found
+
+    def with_terms(self, terms: Sequence[Term], extra: Sequence[Expression] = ()) -> "Formula":
+        """The formula with other terms, which may refer to `extra` expressions after its own."""
+        terms = sorted(terms, key=len)
+        formula = _compacted(
+            replace(self, expressions=(*self.expressions, *extra), terms=(*terms,))
+        )
+        return replace(formula, text=formula.written())
+
+    def written(self, response: str | None = None, extra: str | None = None) -> str:
+        """The formula as text, perhaps with another response or one more term."""
+
+        def join(terms: Iterable[Term]) -> list[str]:
+            return [":".join(enclosed(self.expressions[i]) for i in term) for term in terms]
+
+        right = join([*self.terms, *((i,) for i in self.offsets)]) + ([extra] if extra else [])
+        if not self.absorbed:
+            right = right or ["1"] if self.intercept else ["0", *right]
+        absorbed = f" | {' + '.join(join(self.absorbed))}" if self.absorbed else ""
+        return f"{response or enclosed(self.expressions[0])} ~ {' + '.join(right) or 1}{absorbed}"
+
+
+def enclosed(expression: Expression, brackets: str = "{}") -> str:
+    """Source that was written in braces needs them back."""
+    source = expression.source
+    if expression.run is None or len(list(tokenize(Masks().hide(source, strings=True)))) == 1:
+        return source
+    return brackets[0] + source + brackets[1]
+
+
+def _compacted(formula: Formula) -> Formula:
+    """Without the expressions that no term uses."""
+    used = {0: None, **{i: None for term in (*formula.terms, *formula.absorbed) for i in term}}
+    used.update(dict.fromkeys(formula.offsets))
+    new = {old: place for place, old in enumerate(used)}
+    return replace(
+        formula,
+        expressions=tuple(formula.expressions[i] for i in used),
+        terms=tuple(tuple([new[i] for i in term]) for term in formula.terms),
+        offsets=tuple(new[i] for i in formula.offsets),
+        absorbed=tuple(tuple(new[i] for i in term) for term in formula.absorbed),
+    )
+
+
+def _terms(terms: Iterable[Term]) -> Terms:
+    found: Terms = {}
+    for term in terms:
+        found.setdefault(frozenset(term), term)
+    return found
+
+
+class _Parser:
+    """formulaic reads the syntax, with stand-ins for variables; terms are expanded here."""
+
+    def __init__(self, text: str, names: Sequence[str]) -> None:
+        self.text, self.names, self.known, self.masks = text, names, frozenset(names), Masks()
+        self.expressions: list[Expression] = []
+        self.places: dict[tuple[str, str | None, bool], int] = {}
+        self.dot: Terms | None = None
+
+    def refuse(self, problem: str) -> RegkitError:
+        text = self.text if len(self.text) < 200 else self.text[:200] + " ..."
+        return RegkitError(f"In the formula {text!r}: {problem}")
+
+    def tokens(self) -> list[tuple[str, str]]:
+        """The kind and text of each token, with ``~`` and ``|`` apart from other operators."""
+        found: list[tuple[str, str]] = []
+        try:
+            for token in tokenize(self.masks.hide(self.text, strings=True)):
+                kind = token.kind.value if token.kind else "value"
+                if kind == "operator":
+                    found.extend((kind, part) for part in re.split("([~|])", token.token) if part)
+                else:
+                    found.append((kind, token.token))
+        except FormulaicError as error:
+            raise self.refuse("a bracket, quote or backtick is not closed. Close it.") from error
+        return found
+
+    def add(self, expression: Expression) -> int:
+        key = expression.label, expression.role, expression.run is None
+        if key not in self.places:
+            self.places[key] = len(self.expressions)
+            self.expressions.append(expression)
+        return self.places[key]
+
+    def labels(self, term: Term) -> frozenset[str]:
+        return frozenset(self.expressions[i].label for i in term)
+
+    def show(self, terms: Terms) -> str:
+        return " + ".join(":".join(self.expressions[i].source for i in t) for t in terms.values())
+
+    def variable(self, kind: str, masked: str) -> Expression:
+        source = self.masks.reveal(masked)
+        if kind == "python":
+            return parse_expression(source, self.known)
+        name = self.masks.name(masked)
+        if name not in self.known:
+            if source[0] in "'\"":
+                raise self.refuse(f"put a column's name in backticks, not quotes: `{name[1:-1]}`.")
+            if whole := [
+                n for n in self.names if name in n and n in self.text and n.strip() != name
+            ]:
+                raise self.refuse(f"put backticks round the column's name: `{whole[0]}`.")
+            raise unknown_column(name, self.names)
+        return lookup(name)
+
+    def terms(self, tokens: Sequence[tuple[str, str]]) -> Terms:
+        parts, previous = [], "operator"
+        for kind, text in tokens:
+            if kind == "value" and text == ".":
+                parts.append("dot")
+            elif kind in ("name", "python"):
+                parts.append(f"v{self.add(self.variable(kind, text))}")
+            elif kind == "value" and not text.replace(".", "", 1).isdigit():
+                raise self.refuse(f"{self.masks.reveal(text)} is neither a number nor a column.")
+            elif kind == "operator" and not re.fullmatch(r"in|[-+*/:^]+", text):
+                raise self.refuse(
+                    f"{self.masks.reveal(text)} is not an operator of formulas. Put arithmetic and "
+                    "comparisons inside I(), as in I(x > 4)."
+                )
+            else:
+                parts.append("%in%" if text == "in" else text)
+            if previous not in ("operator", "context") and kind not in ("operator", "context"):
+                raise self.refuse(
+                    f"an operator such as + is missing before {self.masks.reveal(text)}."
+                )
+            previous = kind
+        if parts and parts[-1] in ("+", "-"):
+            raise self.refuse(f"a term is missing after the last {parts[-1]}.")
+        try:
+            tree = _PARSER.get_ast(" ".join(parts))
+        except (AttributeError, LookupError) as error:  # how formulaic meets "(a]"
+            raise self.refuse("its brackets do not match. Pair each ( with a ).") from error
+        except FormulaicError as error:
+            reason = re.sub(r" `?v\d+`?", "", str(error).splitlines()[0]).rstrip(".")
+            raise self.refuse(f"{reason}. Join terms with +, -, :, * or /, {_EXAMPLE}.") from error
+        return self.expand(tree)
+
+    def expand(self, node: Any) -> Terms:
+        steps = []
+        while hasattr(node, "operator") and len(node.args) == 2:  # long sums would recurse deeply
+            steps.append(node)
+            node = node.args[0]
+        terms = self.operand(node)
+        for step in reversed(steps):
+            symbol = step.operator.symbol
+            if symbol in ("**", "^"):
+                terms = self.power(terms, step.args[1], symbol)
+            else:
+                terms = self.combine(symbol, terms, self.expand(step.args[1]))
+        return terms
+
+    def operand(self, node: Any) -> Terms:
+        if hasattr(node, "operator"):
+            if not node.args:
+                raise self.refuse("a . must stand alone as a term.")
+            terms = self.expand(node.args[0])
+            return terms if node.operator.symbol == "+" else {}
+        if node.token == "dot":
+            if self.dot is None:
+                raise self.refuse("a . can stand only among the regressors.")
+            return dict(self.dot)
+        if node.token.startswith("v"):
+            return _terms([(int(node.token[1:]),)])
+        if node.token != "1":
+            raise self.refuse(
+                f"the number {node.token} means nothing here. Put arithmetic inside I(), "
+                f"as in I(x / {node.token})."
+            )
+        return _terms([()])
+
+    def combine(self, symbol: str, left: Terms, right: Terms) -> Terms:
+        if symbol == "+":
+            left.update({key: term for key, term in right.items() if key not in left})
+        elif symbol == "-":
+            removed = [left.pop(key) for key in right if key in left]
+            # The dot may already have skipped a column that is then removed by name.
+            by_name = all(
+                len(t) == 1 and self.expressions[t[0]].run is None for t in right.values()
+            )
+            if not removed and any(right) and not (by_name and self.dot is not None):
+                raise self.refuse(
+                    f"- removes terms, and {self.show(right)} is not among them. For a "
+                    f"difference, write I(a - {self.show(right)})."
+                )
+        elif symbol in ("/", "in"):
+            left, right = (left, right) if symbol == "/" else (right, left)
+            whole = tuple({i: None for term in left.values() for i in term})
+            return self.combine("+", left, self.product(_terms([whole]), right))
+        else:
+            if len(left) == 1 and left.keys() == right.keys() and any(left):
+                raise self.square_refusal(left, f"{symbol}{self.show(left)}", "2")
+            product = self.product(left, right)
+            if symbol == ":":
+                return product
+            return self.combine("+", self.combine("+", left, right), product)
+        return left
+
+    def product(self, left: Terms, right: Terms) -> Terms:
+        self.check_size(len(left) * len(right), left)
+        return _terms(tuple(dict.fromkeys(a + b)) for a in left.values() for b in right.values())
+
+    def power(self, base: Terms, exponent: Any, symbol: str) -> Terms:
+        text = getattr(exponent, "token", "")
+        if len(base) < 2:
+            raise self.square_refusal(base, symbol + text, text or "2")
+        if not text.isdecimal() or len(text) > 9 or int(text) < 1:
+            raise self.refuse(f"{symbol} takes a positive whole number, as in (a + b + c)**2.")
+        degree, size = min(int(text), len(base)), 0
+        for order in range(1, degree + 1):
+            size += math.comb(len(base), order)
+            self.check_size(size, base)
+        terms, parts = base, list(base.values())
+        for _ in range(degree - 1):
+            terms = _terms(tuple(dict.fromkeys(a + b)) for a in terms.values() for b in parts)
+        return terms
+
+    def square_refusal(self, base: Terms, written: str, exponent: str) -> RegkitError:
+        x = self.show(base) or "x"
+        return self.refuse(
+            f"{x}{written} is an interaction, which would mean just {x}. "
+            f"For a power, write I({x}**{exponent})."
+        )
+
+    def check_size(self, size: int, terms: Terms) -> None:
+        if size > limits.INTERACTIONS:
+            start = self.show(dict(list(terms.items())[:4]))
+            raise self.refuse(
+                f"the interactions of {start} + ... come to more than {limits.INTERACTIONS:,} "
+                "terms, the limit. Use a lower order, as in (a + b + c)**2, or fewer variables."
+            )
+
+    def split(self) -> tuple[Expression, list[Any], list[Any] | None]:
+        tokens = self.tokens()
+        tildes = [i for i, token in enumerate(tokens) if token == ("operator", "~")]
+        if len(tildes) != 1:
+            raise self.refuse(f"it needs one ~ between the response and the terms, {_EXAMPLE}.")
+        left, right = tokens[: tildes[0]], tokens[tildes[0] + 1 :]
+        variables = [self.variable(*token) for token in left if token[0] in ("name", "python")]
+        while left[:1] == [("context", "(")] and left[-1] == ("context", ")"):
+            left = left[1:-1]
+        if left == [("value", ".")]:
+            raise self.refuse("a . cannot stand for an earlier formula. Write the formula in full.")
+        if len(left) != 1 or not variables or variables[0].role:
+            raise self.refuse(
+                "the left side must be one numeric response. Put arithmetic inside I(), as in "
+                "I(y - z) ~ x."
+            )
+        bars = [i for i, token in enumerate(right) if token == ("operator", "|")]
+        if bars and right[: bars[0]].count(("context", "(")) > right[: bars[0]].count(
+            ("context", ")")
+        ):
+            raise self.refuse("regkit has no random effects. To absorb g, write 'y ~ x | g'.")
+        parts = [right[a + 1 : b] for a, b in zip([-1, *bars], [*bars, len(right)])]
+        if len(parts) > 2 or not all(parts):
+            raise self.refuse(
+                "write terms after ~ (1 for the intercept alone), and absorbed effects, if any, "
+                "after one |, as in 'y ~ x | firm + year'."
+            )
+        return variables[0], parts[0], parts[1] if bars else None
+
+    def absorbed(self, tokens: list[tuple[str, str]]) -> tuple[Term, ...]:
+        if any(kind in ("operator", "value") and text not in "+:" for kind, text in tokens):
+            raise self.refuse("join absorbed effects with +, and combine two as firm:year.")
+
+        def as_levels(expression: Expression) -> int:
+            if expression.role is None and expression.run is None:
+                return self.add(lookup(expression.columns[0], CATEGORICAL))
+            if expression.role is None:
+                expression = parse_expression(f"C({expression.source})", self.known)
+            return self.add(expression)
+
+        terms = [term for term in self.terms(tokens).values() if term]
+        return tuple(tuple(as_levels(self.expressions[i]) for i in term) for term in terms)
+
+    def formula(self, reserved: Collection[str]) -> Formula:
+        response, right, after_bar = self.split()
+        self.add(response)
+        absorbed = () if after_bar is None else self.absorbed(after_bar)
+        if ("value", ".") in right:
+            offsets = [self.variable(*t) for t in right if t[0] == "python" and "offset" in t[1]]
+            taken = [e for e in offsets if e.role == OFFSET] + self.expressions
+            reserved = {*reserved, *(name for e in taken for name in e.columns)}
+            free = [name for name in self.names if name not in reserved]
+            if len(free) > limits.TERMS:
+                raise self.refuse(
+                    f". stands for more than {limits.TERMS:,} terms. Use fewer columns."
+                )
+            self.dot = _terms((self.add(lookup(name)),) for name in free)
+        found = self.terms(right)
+        terms: list[Term] = []
+        offset_terms: list[Term] = []
+        for term in sorted(filter(None, found.values()), key=len):
+            self.check_term(term, response)
+            (offset_terms if self.expressions[term[0]].role == OFFSET else terms).append(term)
+        intercept = frozenset() in found and not absorbed
+        if not (terms or intercept or absorbed):
+            raise self.refuse("nothing is left to estimate. Add a term, or 1 for the intercept.")
+        return _compacted(
+            Formula(
+                " ".join(self.text.split()) if "\n" in self.text else self.text.strip(),
+                tuple(self.expressions), intercept, tuple(terms),
+                tuple(term[0] for term in offset_terms), absorbed,
+            )
+        )  # fmt: skip
+
+    def check_term(self, term: Term, response: Expression) -> None:
+        for i in term:
+            expression = self.expressions[i]
+            if expression.role == OFFSET and len(term) > 1:
+                raise self.refuse(f"{expression.label} cannot be part of an interaction.")
+            if response.columns and all(name in expression.columns for name in response.columns):
+                raise self.refuse(
+                    f"{expression.label} is computed from the response, {response.label}. "
+                    "Take it off the right side."
+                )
+
+
+@lru_cache(maxsize=256)
+def parse_formula(text: str, names: tuple[str, ...], reserved: tuple[str, ...] = ()) -> Formula:
+    """Parse a formula over columns with these names, of which ``.`` skips the `reserved`."""
+    parser = _Parser(text, names)
+    try:
+        return parser.formula(reserved)
+    except (RecursionError, MemoryError) as error:
+        raise parser.refuse("it is nested too deeply. Compute a part as a column.") from error
+
+
+def response_of(text: str) -> str:
+    """The one column that the left side uses, found without the data."""
+    parser = _Parser(text, ())
+    left = itertools.takewhile(lambda token: token[1] != "~", parser.tokens())
+    names = []
+    for kind, masked in left:
+        if kind == "python":
+            expression = parser.variable(kind, masked)
+            names += [*expression.columns, *expression.constants]
+        elif kind == "name":
+            names.append(parser.masks.name(masked))
+    if len(names) != 1 or "~" not in text:
+        raise parser.refuse(f"the left side must name the response and nothing else, {_EXAMPLE}.")
+    return names[0]

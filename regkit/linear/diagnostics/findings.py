@@ -1,0 +1,292 @@
+"""From tests to findings: what is wrong, how much, and the code that deals with it.
+
+A finding needs both a small p-value and a size that matters, since with enough rows every
+assumption is rejected.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from regkit import limits
+from regkit.arrays import Array
+from regkit.errors import RegkitError, listing
+from regkit.estimators.absorbed import absorption_of
+from regkit.fit import Fit
+from regkit.inference.projection import residuals as plain_residuals
+from regkit.inference.projection import whitened_residuals
+from regkit.linalg.whitening import AR1Whitening
+from regkit.linear.diagnostics import residual_tests as tests
+from regkit.linear.diagnostics.collinearity import condition_number, term_inflation
+from regkit.linear.diagnostics.influence import Influence, largest
+from regkit.linear.diagnostics.residual_tests import Outcome
+from regkit.sample.labels import series_order
+
+# Several tests are run, so a stricter level keeps false alarms to about one model in ten.
+LEVEL = 0.01
+_MOST_ROWS = 8
+
+
+class Finding(NamedTuple):
+    problem: str
+    text: str
+    remedies: list[str]  # expressions in ``result``, ``data`` and ``rk``
+
+
+@dataclass(frozen=True)
+class Checks:
+    tests: pd.DataFrame
+    findings: list[Finding]
+    outliers: list[Any]
+    influential: list[Any]
+    box_cox: float
+    notes: list[str]
+
+
+def _pairs(fit: Fit, time: Any, group: Any) -> tuple[Array, Array]:
+    """Each row that directly follows another, and that other row."""
+    rows = fit.rows
+    if time is not None or group is not None:
+        names = []
+        for value, role in ((time, "time"), (group, "group")):
+            rows, name = (rows, None) if value is None else rows.attach(value, role)
+            names.append(name)
+        order, gaps = series_order(rows, *names)
+        follows = np.flatnonzero(gaps == 1)
+        return order[follows], order[follows - 1]
+    if isinstance(rows.whitening, AR1Whitening):
+        follows = np.flatnonzero(rows.whitening.gaps)
+        return follows, rows.whitening.previous[follows]
+    return np.arange(1, rows.count), np.arange(rows.count - 1)
+
+
+def _code(labels: list[Any], attribute: str) -> str:
+    """Index labels as Python that needs no imports, or where to get them if they are many."""
+    if len(labels) > _MOST_ROWS:
+        return f"result.diagnose().{attribute}"
+
+    def plain(label: Any) -> Any:
+        if isinstance(label, tuple):
+            return tuple(map(plain, label))
+        label = label.item() if isinstance(label, np.number) else label
+        return label if isinstance(label, str | int | float) else str(label)
+
+    return repr([plain(label) for label in dict.fromkeys(labels)])
+
+
+class _Examination:
+    def __init__(self, fit: Fit, time: Any, group: Any) -> None:
+        self.fit, self.formula, self.time, self.group = fit, fit.design.formula, time, group
+        self.robust = fit.least_squares("diagnostic tests")[1].kind
+        rows = fit.source.in_memory("diagnose")
+        if not fit.ssr:
+            raise RegkitError(
+                "The fit leaves no residuals to examine: it is perfect, or has no residual degrees "
+                "of freedom. Remove the terms that reproduce the response."
+            )
+        self.residuals = residuals = whitened_residuals(fit)
+        unweighted = fit.weights is None and not fit.correlated
+        fitted = rows.response - (residuals if unweighted else plain_residuals(fit))
+        pairs = _pairs(fit, time, group)
+        self.found = {"reset": tests.reset(fit, residuals, fitted)}
+        self.found["breusch_pagan"], self.found["white"] = tests.unequal_variance(
+            fit, residuals, fitted
+        )
+        self.found["durbin_watson"] = tests.durbin_watson(fit, residuals, pairs)
+        self.found["breusch_godfrey"] = tests.breusch_godfrey(fit, residuals, pairs)
+        self.found["jarque_bera"], self.kurtosis = tests.jarque_bera(residuals)
+        self.exact: list[Any] = []
+        self.outliers, self.influential = self._rows()
+        self.inflation = term_inflation(fit)["adjusted"] ** 2
+        self.found["vif"] = Outcome(self.inflation.max(), size=self.inflation.max() ** 0.5)
+        self.found["condition_number"] = Outcome(condition_number(fit, scaled=True))
+        self.box_cox = tests.box_cox(fit)
+
+    def _rows(self) -> tuple[list[Any], list[Any]]:
+        self.found["outliers"] = self.found["cooks_distance"] = Outcome()
+        if self.fit.effects and absorption_of(self.fit).rest > limits.ABSORBED_DENSE:
+            return [], []
+        influence = Influence(self.fit, quiet=True)
+        studentised, distances = influence.resid_studentized_external, influence.distances
+        worst, moving = largest(studentised, 1000), largest(distances, 1000)
+        corrected = influence.outlier_pvalues(worst)[1]
+        outliers, influential = worst[corrected < 0.05], moving[distances[moving] > 0.5]
+        if len(sole := influence.sole_residuals):
+            outliers = sole
+            self.found["outliers"] = Outcome(pvalue=0.0, size=len(sole))
+        elif len(worst):
+            self.found["outliers"] = Outcome(
+                studentised[worst[0]], corrected[0], size=len(outliers)
+            )
+        alone = absorption_of(self.fit).singletons if self.fit.effects else np.False_
+        self.exact = influence.index[influence.exact & ~alone].tolist()
+        if len(moving):
+            self.found["cooks_distance"] = Outcome(distances[moving[0]], size=len(influential))
+        return influence.index[outliers].tolist(), influence.index[influential].tolist()
+
+    def _log_remedy(self) -> list[str]:
+        if not abs(self.box_cox) < 0.4:
+            return []
+        formula = self.formula.written(f"log({self.formula.expressions[0].source})")
+        return [f"result.refit({formula!r})  # the Box-Cox power is {self.box_cox:.2f}"]
+
+    def _with_term(self, term: str) -> str:
+        return f"result.refit({self.formula.written(extra=term)!r})"
+
+    def _model(self, name: str, setting: str) -> str:
+        if (
+            self.fit.search or self.fit.rows.reader.filters
+        ):  # the formula alone would take more rows
+            setting += ", subset=result.resid.index"
+        return f"rk.{name}({self.formula.text!r}, data, {setting}).fit()"
+
+    def non_linearity(self) -> Iterator[Finding]:
+        test = self.found["reset"]
+        if test.pvalue < LEVEL and test.size > 0.005:
+            square = tests.best_square(self.fit, self.residuals)
+            remedies = [self._with_term(f"I({square}**2)")] if square else []
+            text = f"Powers of the fitted values explain {test.size:.1%} of the residual variance."
+            remedies += self._log_remedy()
+            yield Finding(
+                "non_linearity", text, remedies or ["result.plot()  # look for an interaction"]
+            )
+
+    def unequal_variance(self) -> Iterator[Finding]:
+        pagan, white = self.found["breusch_pagan"], self.found["white"]
+        if pagan.pvalue < LEVEL and pagan.size > 1.2:
+            text = (
+                f"The residuals spread {pagan.size:.2g} times as widely in some rows as in others."
+            )
+        elif white.pvalue < LEVEL and white.size > 0.01:
+            text = f"Curves in the regressors explain {white.size:.1%} of the squared residuals."
+        else:
+            return
+        if self.robust != "nonrobust":
+            yield Finding("unequal_variance", f"{text} The {self.robust} errors allow for it.", [])
+            return
+        remedies = [f"result.get_robustcov_results({'HC1' if self.fit.effects else 'HC3'!r})"]
+        if self.fit.weights is None and not self.fit.correlated:
+            remedies.append(self._model("WLS", "weights='feasible'"))
+        yield Finding("unequal_variance", text, remedies + self._log_remedy())
+
+    def autocorrelation(self) -> Iterator[Finding]:
+        test = self.found["durbin_watson"]
+        if not (min(test.pvalue, 1 - test.pvalue) < LEVEL / 2 and abs(test.size) > 0.1):
+            return
+        text = f"Successive residuals have a correlation of about {test.size:.2f}."
+        if self.time is None and self.fit.rho is None:
+            text += " This matters if the rows are in time order, or sorted by cluster."
+        if self.robust in ("HAC", "cluster", "CR2"):
+            yield Finding("autocorrelation", f"{text} The {self.robust} errors allow for it.", [])
+            return
+        named = {
+            k: v for k, v in (("time", self.time), ("group", self.group)) if isinstance(v, str)
+        }
+        cluster = named.get("group")
+        if cluster is None and self.formula.absorbed:
+            cluster = self.formula.expressions[self.formula.absorbed[0][0]].columns[0]
+        time = f", time={named['time']!r}" if "time" in named else ""
+        options = f"'cluster', groups={cluster!r}" if cluster else f"'HAC'{time}"
+        remedies = [f"result.get_robustcov_results({options})"]
+        if self.fit.weights is None and not self.fit.correlated and not self.fit.effects:
+            settings = ", ".join(f"{k}={v!r}" for k, v in named.items())
+            remedies.append(self._model("GLS", f"sigma=rk.AR1({settings})"))
+        yield Finding("autocorrelation", text, remedies)
+
+    def non_normality(self) -> Iterator[Finding]:
+        test = self.found["jarque_bera"]
+        if test.pvalue < LEVEL and (abs(test.size) > 0.5 or abs(self.kurtosis) > 1):
+            text = (
+                f"The residuals have skewness {test.size:.2f} and excess kurtosis "
+                f"{self.kurtosis:.2f}. "
+                "Intervals for new observations suffer; with many rows, tests hardly do."
+            )
+            yield Finding("non_normality", text, self._log_remedy() or ["result.plot()"])
+
+    def unusual_rows(self) -> Iterator[Finding]:
+        if self.outliers:
+            rows, response = _code(self.outliers, "outliers"), self.formula.expressions[0].source
+            size = abs(self.found["outliers"].statistic)
+            text = f"Row {listing(self.outliers)}: " + (
+                "without it, the fit would be perfect."
+                if math.isnan(size)
+                else f"up to {size:.3g} standard errors from the fit, more than chance explains."
+            )
+            winsorised = f"result.refit({self.formula.written(f'winsorize({response})')!r})"
+            yield Finding(
+                "outliers",
+                text,
+                [f"result.without({rows})", f"result.refit(dummy={rows})", winsorised],
+            )
+        if self.influential:
+            text = (
+                f"Row {listing(self.influential)}: Cook's distance up to "
+                f"{self.found['cooks_distance'].statistic:.2g}, enough to move the coefficients."
+            )
+            yield Finding(
+                "influential_rows",
+                text,
+                [f"result.without({_code(self.influential, 'influential')})"],
+            )
+
+    def collinearity(self) -> Iterator[Finding]:
+        # A variable overlaps with its own powers and interactions by design.
+        columns = [
+            {n for i in t for n in self.formula.expressions[i].columns} for t in self.formula.terms
+        ]
+        uses = Counter(name for names in columns for name in names)
+        own = self.inflation[[all(uses[name] == 1 for name in names) for names in columns]]
+        if len(high := own[own > 10].sort_values(ascending=False)):
+            text = (
+                f"{listing(high.index, quote=False)}: standard errors up to "
+                f"{high.iloc[0] ** 0.5:.1f} "
+                "times what unrelated regressors would give. Predictions are not harmed."
+            )
+            others = [
+                t
+                for t, label in zip(self.formula.terms, self.formula.labels)
+                if label != high.index[0]
+            ]
+            remedies = [f"result.refit({self.formula.with_terms(others).text!r})"]
+            if not (self.fit.effects or self.fit.correlated):
+                weights = (
+                    f"weights={self.fit.weights!r}"
+                    if self.fit.weights in self.fit.rows.table.names
+                    else "cv=5"
+                )
+                remedies.append(self._model("Ridge", weights))
+            yield Finding("collinearity", text, remedies)
+
+
+def examine(fit: Fit, time: Any, group: Any) -> Checks:
+    it = _Examination(fit, time, group)
+    kinds = (
+        it.non_linearity,
+        it.unequal_variance,
+        it.autocorrelation,
+        it.non_normality,
+        it.unusual_rows,
+        it.collinearity,
+    )
+    table = pd.DataFrame(
+        np.array(list(it.found.values()), dtype=float), list(it.found), list(Outcome._fields)
+    )
+    notes = []
+    if fit.weights is not None or fit.correlated:
+        notes.append("The tests use the residuals after weighting or whitening.")
+    if it.exact:
+        notes.append(
+            f"Row {listing(it.exact)} has leverage 1: it alone decides a coefficient, so no check "
+            "can judge it. Look at its values, unless it has a dummy or level of its own."
+        )
+    if undefined := [name for name, outcome in it.found.items() if math.isnan(outcome.statistic)]:
+        notes.append(
+            f"Not defined for this model, or with so few rows: {listing(undefined, 10, False)}."
+        )
+    findings = [finding for kind in kinds for finding in kind()]
+    return Checks(table, findings, it.outliers, it.influential, it.box_cox, notes)

@@ -1,0 +1,230 @@
+"""Tests of a fit's assumptions. Each gives a statistic, a p-value and the size of the problem."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import scipy  # it loads scipy.special on first use, which a bare fit never needs
+
+from regkit.arrays import Array
+from regkit.estimators.least_squares import with_response
+from regkit.fit import Fit
+from regkit.formula.parsing import enclosed
+from regkit.inference.distributions import chi2_pvalue, f_pvalue
+from regkit.inference.projection import coordinates, orthonormal_rows, outside, unweighted
+from regkit.linalg.block import Block, gram
+from regkit.linalg.factor import squared_norms
+from regkit.linalg.subspace import span
+from regkit.sample.reduction import triangle_of
+
+# Past this many regressors, White's test uses the fitted values and their squares.
+WHITE_COLUMNS = 10
+
+
+class Outcome(NamedTuple):
+    statistic: float = math.nan
+    pvalue: float = math.nan
+    df: float = math.nan
+    size: float = math.nan
+
+
+def _standardised(values: Array, centre: bool) -> Array:
+    values = values - values.mean() if centre else values
+    return values / (np.abs(values).max() or 1.0)
+
+
+def added_columns(fit: Fit, residuals: Array, columns: Array) -> Outcome:
+    """The F-test of more columns. Its size is the share of the residual variance they explain."""
+    floor = 1e-8 * np.sqrt(squared_norms(columns.T) * _gain(fit))
+    basis = span(outside(fit, fit.rows.weigh(columns)), floor)
+    count, explained = basis.shape[1], float(np.square(residuals @ basis).sum())
+    df = fit.df_resid - count
+    if not count or df < 1:
+        return Outcome()
+    statistic = explained / count / (max(fit.ssr - explained, 1e-16 * fit.ssr) / df)
+    return Outcome(statistic, float(f_pvalue(statistic, count, df)), count, explained / fit.ssr)
+
+
+def _gain(fit: Fit) -> float:
+    """Roughly, how whitening scales a squared norm."""
+    return math.exp(-fit.source.log_det / fit.nobs)
+
+
+def reset(fit: Fit, residuals: Array, fitted: Array) -> Outcome:
+    if not fit.df_model:
+        return Outcome()
+    z = _standardised(fitted - fit.rows.offset, fit.spans_constant)
+    return added_columns(fit, residuals, np.array([z * z, z * z * z]).T)
+
+
+def best_square(fit: Fit, residuals: Array) -> str | None:
+    """The numeric term whose square explains most, if that is significant."""
+    rows, found = fit.rows, {}
+    singles = [term[0] for term in fit.design.formula.terms if len(term) == 1]
+    for i in singles[:30]:
+        variable = fit.design.variables[i]
+        if variable.levels is None and variable.fields is None:
+            z = _standardised(rows.used(rows.values[i][0]).astype(float), fit.spans_constant)
+            outcome = added_columns(fit, residuals, (z * z)[:, None])
+            if outcome.pvalue < 0.05:
+                found[enclosed(variable.expression, "()")] = outcome.size
+    return max(found, key=found.__getitem__, default=None)
+
+
+def unequal_variance(fit: Fit, residuals: Array, fitted: Array) -> tuple[Outcome, Outcome]:
+    """The studentised Breusch-Pagan test, and White's.
+
+    The first's size is the ratio of the residuals' spread in the fifths of the rows with the
+    highest and lowest predicted variance; the second's is the share of squares explained.
+    """
+    squares = residuals**2 / fit.scale
+    rows = with_response(fit.rows, squares)
+    triangle, count = triangle_of(rows), rows.count
+    explained, slopes = float(np.square(triangle.coordinates[1:]).sum()), triangle.rank - 1
+    total = explained + triangle.ssr
+    if not slopes or not total > 1e-20 * count:
+        return Outcome(), Outcome()
+    to_basis = rows.design.coding.to_raw(triangle.basis)
+    to_predicted = to_basis @ triangle.coordinates
+    predicted = rows.each(lambda _, block: block.times(to_predicted))
+    low, high = np.quantile(predicted[:: count // 50_000 + 1], [0.2, 0.8])
+    ratio = math.sqrt(
+        squares[predicted >= high].mean() / max(squares[predicted <= low].mean(), 1e-12)
+    )
+    statistic = count * explained / total
+    pagan = Outcome(statistic, float(chi2_pvalue(statistic, slopes)), slopes, ratio)
+    z, centred = _standardised(fitted, True), squares - squares.mean()
+
+    def products(where: slice, block: Block) -> Array:
+        if slopes > WHITE_COLUMNS:
+            base = np.array([np.ones(len(block)), z[where]])
+        else:
+            base = block.times(to_basis).T * count**0.5
+        pairs = [(i, j) for i in range(len(base)) for j in range(i + 1)]
+        columns = np.empty((len(pairs) + 1, len(block)))
+        for out, (i, j) in zip(columns, pairs):
+            np.multiply(base[i], base[j], out=out)
+        columns[-1] = centred[where]
+        return gram(columns.T)
+
+    sums = rows.total(products, size=4096)
+    values, vectors = np.linalg.eigh(sums[:-1, :-1])
+    live = values > 1e-11 * values[-1]
+    share, df = (
+        np.square(sums[-1, :-1] @ vectors[:, live]) @ (1 / values[live]) / total,
+        live.sum() - 1,
+    )
+    if not 0 < df < count - 1:
+        return pagan, Outcome()
+    return pagan, Outcome(count * share, float(chi2_pvalue(count * share, df)), int(df), share)
+
+
+def _differences(matrix: Array, pairs: tuple[Array, Array]) -> Array:
+    return matrix[pairs[0]] - matrix[pairs[1]]
+
+
+def _spread_back(changes: Array, pairs: tuple[Array, Array], count: int) -> Array:
+    """The transpose of `_differences`."""
+    result = np.zeros((count, changes.shape[1]))
+    result[pairs[0]] = changes
+    result[pairs[1]] -= changes
+    return result
+
+
+def _outside_all(fit: Fit, columns: Array) -> Array:
+    """Like `outside`, for whitened columns that absorbed effects have not been taken from."""
+    return outside(fit, fit.rows.weigh(unweighted(fit.rows, columns)) if fit.effects else columns)
+
+
+def durbin_watson(fit: Fit, residuals: Array, pairs: tuple[Array, Array]) -> Outcome:
+    """The p-value is against positive correlation; the size is the correlation implied.
+
+    `pairs` gives each row that follows another, and that other row.
+    """
+    count, df, links = fit.nobs, fit.df_resid, len(pairs[0])
+    if links < 2 or df < 2:
+        return Outcome()
+    statistic = float(np.square(_differences(residuals, pairs)).sum() / fit.ssr)
+    if count < 100:
+        changes = _differences(_outside_all(fit, np.eye(count)), pairs)
+        values = np.linalg.eigvalsh(changes.T @ changes)[-int(df) :]
+        mean, pvalue = values.mean(), _below_zero(values - statistic)
+    else:
+        if fit.effects is None and count * fit.df <= 5e6:
+            inside = orthonormal_rows(fit)
+        else:  # random vectors estimate the same traces, which are small corrections here
+            probes = (
+                np.random.default_rng(0)
+                .choice([-1.0, 1.0], (min(2 + 1_000_000 // count, 200), count))
+                .T
+            )
+            inside = (probes - _outside_all(fit, probes)) / math.sqrt(probes.shape[1])
+        changes = _differences(inside, pairs)
+        turned = _spread_back(changes, pairs, count)
+        inner = 2 * links + 2 * int(np.isin(pairs[0], pairs[1]).sum()) + 2 * links
+        first = 2 * links - np.square(changes).sum()
+        second = inner - np.square(turned).sum() - np.square(_outside_all(fit, turned)).sum()
+        mean = first / df
+        variance = 2 * (second - first * mean) / (df * (df + 2))
+        pvalue = (
+            scipy.special.ndtr((statistic - mean) / math.sqrt(variance))
+            if variance > 0
+            else math.nan
+        )
+    size = float(np.clip((mean - statistic) / 2 * count / links, -1, 1))
+    return Outcome(statistic, float(pvalue), math.nan, size)
+
+
+def _below_zero(weights: Array) -> float:
+    """The chance that a weighted sum of squared normals is negative, by Imhof's integral."""
+    if np.ptp(weights) < 1e-9:
+        return math.nan
+    scaled = np.outer(np.exp(np.arange(-33, 33, 0.06)), weights / np.abs(weights).max())
+    heights = np.sin(np.arctan(scaled).sum(axis=1) / 2) * np.exp(
+        -np.log1p(scaled**2).sum(axis=1) / 4
+    )
+    return float(np.clip(0.5 - 0.06 * heights.sum() / np.pi, 1e-13, 1 - 1e-13))
+
+
+def breusch_godfrey(fit: Fit, residuals: Array, pairs: tuple[Array, Array]) -> Outcome:
+    """Of order one; its size is the coefficient of the previous residual.
+
+    Absorbed effects correlate the residuals by themselves, so it is not defined with them.
+    """
+    lagged = np.zeros((fit.nobs, 1))
+    lagged[pairs[0], 0] = residuals[pairs[1]]
+    own = float(np.square(lagged).sum() - np.square(coordinates(fit, lagged)).sum())
+    if fit.effects or fit.df_resid < 2 or own < 1e-12 * fit.ssr:
+        return Outcome()
+    slope = float(residuals @ lagged[:, 0]) / own
+    statistic = fit.nobs * slope**2 * own / fit.ssr
+    return Outcome(statistic, float(chi2_pvalue(statistic, 1)), 1, slope)
+
+
+def jarque_bera(residuals: Array) -> tuple[Outcome, float]:
+    """The test, whose size is the skewness, and the excess kurtosis."""
+    z = (residuals - residuals.mean()) / (residuals.std() or math.nan)
+    squares = z * z
+    skewness, kurtosis = float(squares @ z) / len(z), float(squares @ squares) / len(z) - 3
+    statistic = len(z) / 6 * (skewness**2 + kurtosis**2 / 4)
+    return Outcome(statistic, float(chi2_pvalue(statistic, 2)), 2, skewness), kurtosis
+
+
+def box_cox(fit: Fit) -> float:
+    """The power of a positive, untransformed response that maximises the likelihood."""
+    from scipy.optimize import minimize_scalar
+
+    formula, rows = fit.design.formula, fit.rows
+    if formula.expressions[0].direct is None or formula.offsets or rows.response.min() <= 0:
+        return math.nan
+    if not fit.spans_constant:
+        return math.nan
+    logs = np.log(rows.response)
+    logs -= logs.mean()  # dividing by the geometric mean cancels the Jacobian
+
+    def squares(power: float) -> float:
+        z = rows.weigh((np.expm1(power * logs) / power if power else logs)[:, None])
+        return float(np.square(z).sum() - np.square(coordinates(fit, z)).sum())
+
+    with np.errstate(over="ignore", invalid="ignore"):
+        return float(minimize_scalar(squares, bounds=(-3, 3), options={"xatol": 1e-4}).x)

@@ -1,0 +1,1 @@
+"""The rows in use, served as blocks, in memory or on Dask."""

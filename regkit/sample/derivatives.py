@@ -1,0 +1,118 @@
+"""Each variable's derivative in one column, row by row."""
+
+import ast
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from regkit.arrays import Array
+from regkit.data.columns import DATE, DURATION, Column, spread_out
+from regkit.errors import RegkitError
+from regkit.formula.expression import Context, Masks
+from regkit.formula.facts import APPLY
+from regkit.formula.transforms import Basis
+from regkit.formula.variables import Evaluator, Values, Variable
+from regkit.sample.rows import Rows
+
+# Functions that extend smoothly to complex numbers.
+_ANALYTIC = {
+    "I", "Q", "offset", "center", "scale", "standardize", "poly", "sqrt", "square", "power", "exp",
+    "exp2", "exp10", "expm1", "log", "log2", "log10", "log1p", "sin", "cos", "tan", "arctan",
+    "sinh", "cosh", "tanh", "arcsinh",
+}  # fmt: skip
+_ARITHMETIC = (
+    ast.BinOp, ast.UnaryOp, ast.Add, ast.Sub, ast.Mult, ast.Div, ast.Pow, ast.USub, ast.UAdd,
+    ast.Name, ast.Constant, ast.Load, ast.keyword, ast.Attribute,
+)  # fmt: skip
+
+
+def evaluated_with(rows: Rows, column: Column, users: Sequence[int]) -> dict[int, Values]:
+    """Some variables' values, with one column replaced."""
+    table = rows.table.with_column(column.name, column)
+    evaluator = Evaluator(table, rows.positions, rows.design.scope)
+    return {i: evaluator.apply(rows.design.variables[i], APPLY) for i in users}
+
+
+def _is_analytic(rows: Rows, variable: Variable) -> bool:
+    expression = variable.expression
+    if not expression.row_wise or any(name in rows.design.scope for name in expression.calls):
+        return False
+    if any(rows.table.column(name).is_text for name in expression.columns):
+        return False
+    tree = Masks().parse(expression.source)
+    return all(
+        ast.unparse(node.func).rpartition(".")[2] in _ANALYTIC
+        if isinstance(node, ast.Call)
+        else isinstance(node, _ARITHMETIC)
+        for node in ast.walk(tree)
+    )
+
+
+def _by_complex_step(rows: Rows, name: str, variable: Variable) -> list[Array]:
+    """Exact to rounding: nothing is subtracted, so the step can be vanishingly small."""
+    expression = variable.expression
+    inputs = {n: rows.used(rows.table.column(n).numbers).astype(float) for n in expression.columns}
+
+    def slopes(step: float) -> list[Array]:
+        assert expression.run is not None
+        moved = {**inputs, name: inputs[name] + 1j * step}
+        with np.errstate(all="ignore"):
+            value = expression.run(Context(moved, rows.design.scope, variable.facts, APPLY))
+        return [
+            part.imag / step for part in (value.columns if isinstance(value, Basis) else [value])
+        ]
+
+    step = 1e-40 * (np.abs(inputs[name]).max() or 1.0)
+    found = slopes(step)
+    for a, b in zip(found, slopes(step * 1e-10)):
+        if not np.allclose(a, b, rtol=1e-6, atol=1e-12 * np.abs(a).mean()):
+            raise RegkitError(f"The slope of {expression.label} is infinite.")
+    return found
+
+
+def _by_differences(rows: Rows, name: str, i: int) -> list[Array]:
+    column, variable = rows.table.column(name), rows.design.variables[i]
+    if column.kind in (DATE, DURATION) and not variable.expression.row_wise:
+        raise RegkitError("It is used as a calendar date.")
+    x = rows.used(column.numbers).astype(float)
+    size, spread = np.abs(x), x.std() or 1.0
+    step = 1e-5 * spread * np.cbrt(np.maximum(size / spread, 1))  # rounding grows with the values
+    if (x >= 0).all():  # logarithms and roots bend sharply near zero
+        nearest = min(size[size > 0].min(initial=spread), 1.0)
+        step = np.minimum(step, 1e-5 * np.maximum(size, nearest))
+    up, down = (
+        evaluated_with(
+            rows, Column(name, pd.Series(spread_out(at, rows.positions, len(rows.table)))), [i]
+        )[i]
+        for at in (x + step, x - step)
+    )
+    ahead, behind, found = (x + step) - x, x - (x - step), []
+    for parts in zip(up, rows.values[i], down):
+        high, middle, low = map(rows.used, parts)
+        rise, fall = high - middle, middle - low
+        # At a jump, the slope is that of the side that the row belongs to.
+        jump = np.abs(rise - fall) > 1e-3 * middle.std()
+        one_sided = np.where(np.abs(rise) < np.abs(fall), rise / ahead, fall / behind)
+        found.append(np.where(jump, one_sided, (high - low) / (ahead + behind)))
+    return found
+
+
+def derivatives(rows: Rows, name: str, users: Sequence[int]) -> dict[int, Values]:
+    found = {}
+    for i in users:
+        variable = rows.design.variables[i]
+        try:
+            if variable.expression.direct is not None:
+                slopes = [np.ones(rows.count)]
+            elif _is_analytic(rows, variable):
+                slopes = _by_complex_step(rows, name, variable)
+            else:
+                slopes = _by_differences(rows, name, i)
+        except RegkitError as error:
+            raise RegkitError(
+                f"The model has no derivative in {name!r} at some rows, so it has no average "
+                f"marginal effect. Compare predictions instead. ({error})"
+            ) from error
+        found[i] = [spread_out(slope, rows.positions, len(rows.table)) for slope in slopes]
+    return found

@@ -1,0 +1,258 @@
+"""A Dask frame as a sample: the same block code on each partition, then a tree reduction."""
+
+import copy
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NoReturn, TypeVar
+
+import numpy as np
+
+from regkit import limits
+from regkit.arrays import Array
+from regkit.data.columns import sort_order
+from regkit.data.dask_table import DaskTable
+from regkit.data.levels import too_many_levels
+from regkit.data.table import Table
+from regkit.errors import RegkitError
+from regkit.formula.design import Design
+from regkit.formula.facts import SHARE
+from regkit.formula.variables import Variable
+from regkit.linalg.moments import Moments
+from regkit.runtime import cached_property
+from regkit.sample.reader import Ledger, Pending, Reader
+from regkit.sample.rows import Rows
+
+T = TypeVar("T")
+# Wider designs wait for a pass of their own, in case the levels turn out to be too many.
+_SUMMED_EARLY = 1000
+
+
+@dataclass(frozen=True)
+class _Survey:
+    """What one pass learns: facts still pending, or else the levels and the sums so far."""
+
+    ledger: Ledger
+    pending: Mapping[int, Any] | None = None
+    design: Design | None = None
+    moments: Moments | None = None
+    log_det: float = 0.0
+
+    def __add__(self, other: "_Survey") -> "_Survey":
+        ledger = self.ledger + other.ledger
+        if not (self.ledger.used and other.ledger.used):
+            return replace(self if self.ledger.used else other, ledger=ledger)
+        if self.pending and other.pending:
+            shares = {
+                i: replace(mine, share=mine.merge(mine.share, other.pending[i].share))
+                for i, mine in self.pending.items()
+            }
+            return _Survey(ledger, shares)
+        assert self.design and other.design
+        pairs = zip(self.design.variables, other.design.variables)
+        design = replace(self.design, variables=tuple(_union(a, b, ledger.used) for a, b in pairs))
+        design.check_width(ledger.used, wide=False)
+        moments = None
+        if self.moments and other.moments and design.layout.width <= _SUMMED_EARLY:
+            moments = _within(self.moments, self.design, design)
+            moments += _within(other.moments, other.design, design)
+        return _Survey(ledger, None, design, moments, self.log_det + other.log_det)
+
+
+def _within(moments: Moments, design: Design, wider: Design) -> Moments:
+    if all(a.levels == b.levels for a, b in zip(design.variables, wider.variables)):
+        return moments
+    return moments.embedded(design.layout.within(wider.layout), wider.layout.width)
+
+
+def _union(a: Variable, b: Variable, rows: int) -> Variable:
+    if (a.levels is None) != (b.levels is None) or a.fields != b.fields:
+        raise RegkitError(
+            f"{a.expression.label} has different types in different partitions. Give its "
+            "columns one type, with astype."
+        )
+    if a.levels is None or b.levels is None:
+        return a
+    seen, order = dict.fromkeys(a.levels + b.levels), a.order if a.order == b.order else None
+    if len(seen) > limits.COLUMNS:
+        raise too_many_levels(a.expression.label, len(seen), rows)
+    levels = [level for level in dict.fromkeys(order) if level in seen] if order else list(seen)
+    return replace(
+        a, levels=levels if order else [levels[i] for i in sort_order(levels)], order=order
+    )
+
+
+def _survey(reader: Reader, facts: list[dict[str, Any]], table: Table) -> _Survey:
+    positions, ledger = reader.select(table)
+    if not ledger.used:
+        return _Survey(ledger)
+    try:
+        design, values = reader.learn(table, positions, facts, SHARE)
+    except Pending as pending:
+        return _Survey(ledger, pending.shares)
+    design.check_width(ledger.used, wide=False)
+    rows = Rows(reader, table, design, values, positions, ledger)
+    moments = rows.moments if design.layout.width <= _SUMMED_EARLY else None
+    return _Survey(ledger, None, replace(design), moments, rows.log_det)
+
+
+def _dense_keys(design: Design) -> list[Any]:
+    """What identifies each dense raw column among designs that share their variables."""
+    products = [*design.layout.dense, ((0, 0),)]
+    return [tuple((id(design.variables[i]), j) for i, j in product) for product in products]
+
+
+def _on_rows(reader: Reader, design: Design, shift: Array, function: Any, table: Table) -> Any:
+    return function(Rows.of_design(reader, table, design, shift))
+
+
+def _unless_empty(function: Callable[[Rows], T], rows: Rows) -> T | None:
+    return function(rows) if rows.count else None
+
+
+class Partitions:
+    """The counterpart of `Rows` for a Dask frame. No method brings rows to the client."""
+
+    whitening = noise = None
+
+    def __init__(self, reader: Reader, table: DaskTable, design: Design) -> None:
+        self.reader, self.table, self.design = reader, table, design
+
+    @classmethod
+    def read(cls, reader: Reader, table: DaskTable) -> "Partitions":
+        """One pass finds the levels and the sums; each layer of learned transforms adds one."""
+        if reader.formula.absorbed:
+            cls.in_memory(None, "Absorbing effects")
+        facts: list[dict[str, Any]] = [{} for _ in reader.formula.expressions]
+        while True:
+            survey = table.reduce(partial(_survey, reader, facts), operator.add, reader.needs)
+            survey.ledger.require_rows()
+            if not survey.pending:
+                break
+            facts = [dict(known) for known in facts]
+            for i, share in survey.pending.items():
+                facts[i][share.key] = share.finish(share.share)
+        sample = cls(reader, table, survey.design)
+        sample.ledger, sample.log_det = survey.ledger, survey.log_det
+        if survey.moments is not None:
+            sample.moments, sample.shift = survey.moments, survey.moments.shift
+            if survey.design.formula.intercept:  # the first partition may be unlike the rest
+                sample._recentre()
+        return sample
+
+    def _recentre(self) -> None:
+        dense, gram = self.design.layout.response + 1, self.moments.gram
+        means = gram[0, 1:dense] / gram[0, 0]
+        if (means**2 > 0.99 * gram.diagonal()[1:dense] / gram[0, 0]).any():
+            self.shift = self.shift + np.pad(means, (1, len(gram) - dense))
+            del self.moments
+
+    def in_memory(self: Any, purpose: str) -> NoReturn:
+        raise RegkitError(
+            f"{purpose} needs all rows in memory at once, which a Dask frame does not give. "
+            "Fit on data.compute(), or on a sample of it."
+        )
+
+    @cached_property
+    def ledger(self) -> Ledger:
+        reader = self.reader
+        return self.table.reduce(lambda table: reader.select(table)[1], operator.add, reader.needs)
+
+    @property
+    def count(self) -> int:
+        return self.ledger.used
+
+    @cached_property
+    def log_det(self) -> float:
+        return self.reduce(operator.attrgetter("log_det"))
+
+    @cached_property
+    def shift(self) -> Array:
+        # The mean of the partitions' own shifts, by their rows.
+        def own(rows: Rows) -> Array:
+            return np.append(rows.changed().shift, 1.0) * rows.count
+
+        blank = copy.copy(self)
+        blank.shift = np.zeros(0)
+        sums = blank.reduce(own)
+        return sums[:-1] / sums[-1]
+
+    @cached_property
+    def moments(self) -> Moments:
+        return self.reduce(operator.attrgetter("moments"))
+
+    def reduce(
+        self, function: Callable[[Rows], T], merge: Any = operator.add, needs: Sequence[str] = ()
+    ) -> T:
+        task = partial(
+            _on_rows, self.reader, self.design, self.shift, partial(_unless_empty, function)
+        )
+        return self.table.reduce(task, merge, (*self.reader.needs, *needs))
+
+    def collect(self, function: Callable[[Rows], Any], like: Any) -> Any:
+        task = partial(_on_rows, self.reader, self.design, self.shift, function)
+        return self.table.map(task, self.reader.needs, like)
+
+    def with_design(self, design: Design) -> "Partitions":
+        sample = Partitions(self.reader, self.table, design)
+        sample.ledger, sample.log_det = self.ledger, self.log_det
+        if design.pieces == self.design.pieces and design.variables is self.design.variables:
+            sample.shift, sample.moments = self.shift, self.moments
+        else:
+            known = dict(zip(_dense_keys(self.design), self.shift[1:]))
+            sample.shift = np.zeros(design.layout.width)
+            sample.shift[1 : design.layout.response + 1] = [
+                known.get(k, 0.0) for k in _dense_keys(design)
+            ]
+        return sample
+
+    def where(
+        self, keep: Callable[[Table], Array], needs: Sequence[str], reason: str, relearn: bool
+    ) -> "Partitions":
+        name = f"({reason} {len(self.reader.filters)})"
+        table, reader = self.table.derive(name, keep, needs), self.reader.filtered(name, reason)
+        sample = Partitions(reader, table, self.design)
+        if relearn and self.design.learns:
+            learned = Partitions.read(reader, table).design.variables
+            pairs = zip(self.design.variables[1:], learned[1:])
+            variables = (
+                self.design.variables[0],
+                *(replace(old, facts=new.facts, witness=None) for old, new in pairs),
+            )
+            sample.design = replace(self.design, variables=variables)
+        else:
+            sample.shift = self.shift
+        return sample
+
+    def shares_frame(self, other: "Partitions") -> bool:
+        return bool(self.table.origin == other.table.origin)
+
+    def uses_same_rows(self, other: "Partitions") -> bool:
+        mine, theirs = self.reader, other.reader
+        if mine.filters == theirs.filters and set(mine.columns) <= set(theirs.columns):
+            return self.count == other.count  # the other's rows are among these
+
+        def agree(table: Table) -> bool:
+            return np.array_equal(mine.select(table)[0], theirs.select(table)[0])  # type: ignore[arg-type]
+
+        return other.table.reduce(agree, operator.and_, mine.needs + theirs.needs)
+
+    def under(self, other: Any) -> "Partitions":
+        sample = Partitions(self.reader, self.table, other.design)
+        sample.shift = other.shift
+        return sample
+
+    def attach(self, value: Any, role: str) -> tuple["Partitions", str]:
+        sample = copy.copy(self)
+        sample.table, name = self.table.attach(value, role)
+        return sample, name
+
+
+Sample = Rows | Partitions
+
+
+def read(reader: Reader, table: Table | DaskTable) -> Sample:
+    return (
+        Partitions.read(reader, table) if isinstance(table, DaskTable) else Rows.read(reader, table)
+    )

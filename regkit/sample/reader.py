@@ -1,0 +1,201 @@
+"""Which rows are used and why the others are not; then every variable's values on them."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from regkit.arrays import Array
+from regkit.data.columns import FLAG, NUMBER
+from regkit.data.levels import disguise
+from regkit.data.table import Table
+from regkit.errors import RegkitError, counted, listing, shown
+from regkit.formula.design import Design
+from regkit.formula.facts import APPLY, LEARN, PREDICT, Unlearned
+from regkit.formula.parsing import Formula
+from regkit.formula.variables import Evaluator, Values, Variable
+
+
+@dataclass(frozen=True)
+class Ledger:
+    """How many rows there were, how many are used, and how many each reason rules out."""
+
+    rows: int = 0
+    used: int = 0
+    reasons: Mapping[str, int] = field(default_factory=dict)
+
+    def __add__(self, other: "Ledger") -> "Ledger":
+        reasons = Counter(self.reasons) + Counter(other.reasons)
+        return Ledger(self.rows + other.rows, self.used + other.used, dict(reasons))
+
+    def __str__(self) -> str:
+        ranked = sorted(self.reasons.items(), key=lambda item: -item[1])
+        reasons = listing([f"{reason} ({count:,})" for reason, count in ranked], 6, quote=False)
+        return f"{counted(self.rows - self.used, 'row')} of {self.rows:,} left out: {reasons}."
+
+    def require_rows(self) -> None:
+        if not self.rows:
+            raise RegkitError("The data has no rows. Check the filter or the file that made it.")
+        if not self.used:
+            raise RegkitError(
+                f"No rows are left to fit. {self} Fill in or leave out the columns responsible."
+            )
+
+
+class Pending(Exception):
+    """One partition's share of the facts that variables, by position, still have to learn."""
+
+    def __init__(self, shares: dict[int, Unlearned]) -> None:
+        self.shares = shares
+
+
+@dataclass(frozen=True)
+class Reader:
+    formula: Formula
+    scope: Mapping[str, Any]
+    weights: str | None = None  # a column
+    variances: bool = False  # whether that column holds the weights' reciprocals
+    filters: tuple[tuple[str, str], ...] = ()  # true/false columns, and why each excludes rows
+    defaults: Mapping[str, float] = field(default_factory=dict)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.formula.columns + (() if self.weights is None else (self.weights,))
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return self.columns + tuple(name for name, _ in self.filters)
+
+    def filtered(self, column: str, reason: str) -> "Reader":
+        return replace(self, filters=(*self.filters, (column, reason)))
+
+    def select(self, table: Table) -> tuple[Array | None, Ledger]:
+        """The positions of the rows to use (None for all), before any term is computed."""
+        reasons: dict[str, int] = {}
+        out = wanted = None
+
+        def exclude(mask: Array | None, reason: str) -> None:
+            nonlocal out
+            if mask is not None and (
+                count := np.count_nonzero(mask if wanted is None else mask & wanted)
+            ):
+                reasons[reason] = reasons.get(reason, 0) + int(count)
+                out = mask if out is None else out | mask
+
+        for name, reason in self.filters:
+            if table.column(name).kind != FLAG and len(table):
+                raise RegkitError(
+                    f"subset must hold True and False, but {name!r} does not. Compare it first."
+                )
+            exclude(table.column(name).numbers != 1, reason)
+            wanted = None if out is None else ~out
+        for name, missing in table.missing(self.columns).items():
+            exclude(missing, f"missing {'weight' if name == '(weights)' else name}")
+        if self.weights is not None:
+            exclude(self.checked_weights(table, out) == 0, "zero weight")
+        positions = None if out is None else np.flatnonzero(~out)
+        return positions, Ledger(
+            len(table), len(table if positions is None else positions), reasons
+        )
+
+    def checked_weights(self, table: Table, out: Array | None) -> Array:
+        assert self.weights is not None
+        column, what = table.column(self.weights), "sigma" if self.variances else "weights"
+        if column.kind not in (NUMBER, FLAG):
+            hint = disguise(column.name, column.coded.levels[:500]) or "Give a numeric column"
+            raise RegkitError(f"{what} must be numbers, not {column.kind} values. {hint}.")
+        values = column.numbers
+        bad = ((values <= 0) if self.variances else (values < 0)) | np.isinf(values)
+        if (bad := bad if out is None else bad & ~out).any():
+            row = int(bad.argmax())
+            rule = "positive" if self.variances else "zero or positive"
+            raise RegkitError(
+                f"{what} must be finite and {rule}, but row {table.label(row)} has "
+                f"{shown(values[row])}. Correct it, or leave the row out."
+            )
+        return values
+
+    def learn(
+        self,
+        table: Table,
+        positions: Array | None,
+        facts: Sequence[Mapping[str, Any]] | None = None,
+        mode: str = LEARN,
+    ) -> tuple[Design, list[Values]]:
+        """Settle levels and facts from these rows, and give each variable's values."""
+        formula, evaluator = self.formula, Evaluator(table, positions, self.scope)
+        uses = dict.fromkeys([i for term in formula.absorbed for i in term], "absorbed")
+        uses.update(dict.fromkeys([0, *formula.offsets], "number"))
+        variables, values, shares = [], [], {}
+        for i, expression in enumerate(formula.expressions):
+            try:
+                known = dict(facts[i]) if facts else {}
+                variable, found = evaluator.learn(expression, known, mode, uses.get(i, "term"))
+            except Unlearned as share:
+                shares[i] = Unlearned(share.key, share.share, share.merge, share.finish)
+                continue
+            variables.append(variable)
+            values.append(found)
+        if shares:
+            raise Pending(shares)
+        kinds = {name: table.column(name).kind for name in formula.columns}
+        return Design(formula, self.scope, tuple(variables), kinds, self.defaults), values
+
+    def relearn(
+        self, table: Table, positions: Array | None, design: Design
+    ) -> tuple[Design, list[Values]]:
+        """Learn the facts afresh from these rows, keeping the levels. The response keeps its own,
+        so that errors on other rows stay on one scale."""
+        variables = (
+            design.variables[0],
+            *(replace(v, facts={}, witness=None) for v in design.variables[1:]),
+        )
+        evaluator = Evaluator(table, positions, self.scope)
+        values = [evaluator.apply(v, APPLY, relearn=i > 0) for i, v in enumerate(variables)]
+        return replace(design, variables=variables), values
+
+
+def evaluate(
+    design: Design, table: Table, positions: Array | None, mode: str = APPLY, response: bool = True
+) -> list[Values]:
+    """The values of a settled design's variables on any rows."""
+    evaluator = Evaluator(table, positions, design.scope)
+    if not evaluator.count:
+        return [[np.zeros(0)] * variable.size for variable in design.variables]
+    variables = design.variables[0 if response else 1 :]
+    for variable in variables:
+        _check_kinds(variable, design.kinds, table)
+    values = [evaluator.apply(variable, mode) for variable in variables]
+    return values if response else [[], *values]
+
+
+def read_new(
+    design: Design, table: Table, response: bool
+) -> tuple[Table, Array | None, list[Values]]:
+    """Rows to predict for: the table with defaults filled in, its complete rows and values."""
+    for name, value in design.defaults.items():
+        if name not in table:
+            table = table.with_column(name, np.full(len(table), value))
+    names = design.formula.columns if response else design.formula.predictors
+    table.load(names)
+    masks = list(table.missing(names).values())
+    positions = np.flatnonzero(~np.logical_or.reduce(masks)) if masks else None
+    return table, positions, evaluate(design, table, positions, PREDICT, response)
+
+
+_FAMILIES = {FLAG: NUMBER, "category": "text"}
+
+
+def _check_kinds(variable: Variable, kinds: Mapping[str, str], table: Table) -> None:
+    if variable.levels is not None and variable.expression.direct is not None:
+        return  # its values are looked up among the levels
+    for name in variable.expression.columns:
+        column, kind = table.column(name), kinds[name]
+        if _FAMILIES.get(column.kind, column.kind) != _FAMILIES.get(kind, kind):
+            example = listing(column.series.dropna().iloc[:1])
+            raise RegkitError(
+                f"{name!r} held {kind} values in the fit, but holds {column.kind} values here, "
+                f"such as {example}. Convert it to the same type."
+            )

@@ -1,0 +1,144 @@
+"""From a sample to its factor, by the quickest way that is accurate."""
+
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+
+from regkit import limits
+from regkit.arrays import Array
+from regkit.formula.design import Design
+from regkit.linalg import extended
+from regkit.linalg.extended import Pair
+from regkit.linalg.factor import (
+    Columns,
+    Factor,
+    Triangle,
+    careful_triangle,
+    quick_triangle,
+    rounding,
+    row_factor,
+    squared_norms,
+)
+from regkit.linalg.moments import Coding, Moments, exact_gram
+from regkit.sample.partitions import Sample
+from regkit.sample.rows import Rows
+
+ExactGram = Callable[[], Pair]
+
+
+def _noise(norms: Array, shift: Array, count: int) -> Array:
+    """For each raw column, the larger of its own rounding and that of the exact sums."""
+    return rounding(norms, shift, 1e-13 + 2e-15 * count**0.5)
+
+
+def _columns(
+    coding: Coding, sums: Array, shift: Array, noise: Array, intercept: bool, count: int
+) -> Columns:
+    """From the raw columns' weighted sums, shifts and noise."""
+    weight, shift = float(sums[0]), coding.columns(shift)
+    means = coding.columns(sums) / (weight or 1.0) + shift
+    return Columns(shift, coding.bound(noise), means, intercept, count, weight)
+
+
+def triangulate(
+    moments: Moments,
+    coding: Coding,
+    intercept: bool,
+    exact: ExactGram,
+    whole: Moments,
+    noise: Array | None = None,
+) -> Triangle:
+    """Factor the coded columns. `exact` is asked for raw cross-products only if need be.
+
+    `whole` is the sample that the moments are all or part of, which sets the noise of its sums.
+    """
+    if noise is None:
+        noise = _noise(whole.norms, whole.shift, whole.count)
+    columns = _columns(coding, moments.gram[0], moments.shift, noise, intercept, moments.count)
+    triangle = quick_triangle(coding.square(moments.gram), columns)
+    if triangle is not None:
+        return triangle
+    high, low = coding.exact_square(exact())
+    norms = np.sqrt(np.abs(high.diagonal()))
+    return careful_triangle(
+        lambda a, b: (high[a:b, a:], low[a:b, a:]), norms, columns, coding.single
+    )
+
+
+def exact_sums(sample: Sample, whole: Moments) -> Array:
+    return sample.reduce(lambda rows: rows.exact_sums(whole))
+
+
+def exact_of(sample: Sample) -> ExactGram:
+    return cache(lambda: exact_gram(exact_sums(sample, sample.moments)))
+
+
+def is_wide(sample: Sample) -> bool:
+    """Whether the rows are a smaller summary than their cross-products."""
+    return isinstance(sample, Rows) and sample.design.layout.width > max(sample.count, 100)
+
+
+def _coded_rows(rows: Rows, raw: Array, coding: Coding, intercept: bool) -> tuple[Array, Columns]:
+    noise = rows.noise
+    if noise is None:
+        noise = _noise(np.sqrt(squared_norms(raw.T)), rows.shift, len(raw))
+    sums = np.einsum("i,ij->j", raw[:, 0], raw)
+    return coding.columns(raw), _columns(coding, sums, rows.shift, noise, intercept, len(raw))
+
+
+def factor_of_rows(rows: Rows, raw: Array) -> Factor:
+    """The factor of some of the rows of ``rows.matrix()``."""
+    design = rows.design
+    return row_factor(*_coded_rows(rows, raw, design.coding, design.formula.intercept))
+
+
+def triangle_of(
+    sample: Sample, coding: Coding | None = None, exact: ExactGram | None = None
+) -> Triangle:
+    """The triangle of the design's columns, or of those that another `coding` picks."""
+    intercept = coding is None and sample.design.formula.intercept
+    coding = coding or sample.design.coding
+    if not (isinstance(sample, Rows) and is_wide(sample)):
+        exact = exact or (lambda: exact_gram(exact_sums(sample, sample.moments)))
+        return triangulate(sample.moments, coding, intercept, exact, sample.moments, sample.noise)
+    matrix, columns = _coded_rows(sample, sample.matrix(), coding, intercept)
+    zeros = np.zeros_like(matrix)
+
+    def panel(a: int, b: int) -> Pair:
+        return extended.cross((matrix[:, a:b], zeros[:, a:b]), (matrix[:, a:], zeros[:, a:]))
+
+    return careful_triangle(panel, np.sqrt(squared_norms(matrix.T)), columns, coding.single)
+
+
+def factor_of(sample: Sample) -> Factor:
+    """The smallest factor: a triangle, or the rows where there are more columns."""
+    if isinstance(sample, Rows) and is_wide(sample):
+        return factor_of_rows(sample, sample.matrix())
+    return triangle_of(sample)
+
+
+def totals(sample: Sample, factor: Factor) -> tuple[float, float, bool]:
+    """The response's sums of squares about its mean and about zero, and whether the model's
+    columns span a constant."""
+    design, response = sample.design, factor.matrix[:, -1]
+    if design.formula.intercept:
+        centred = float(response[1:] @ response[1:])
+        return centred, centred + factor.weight * float(factor.columns.means[-1]) ** 2, True
+    exact, layout = exact_of(sample), design.layout
+    mean_only = Coding(layout.width, np.array([0, layout.response]))
+    centred = triangle_of(sample, mean_only, exact).ssr
+    spans = design.spans_constant or (
+        layout.width <= limits.COLUMNS and triangle_of(sample, _to_constant(design), exact).ssr == 0
+    )
+    return centred, float(response @ response), spans
+
+
+def _to_constant(design: Design) -> Coding:
+    """The model's columns, with the constant in place of the response."""
+    coding = design.coding
+    if coding.selection is not None:
+        return Coding(coding.raw_width, np.append(coding.selection[:-1], 0))
+    matrix = coding.matrix.tolil()
+    matrix[design.layout.response, -1], matrix[0, -1] = 0.0, 1.0
+    return Coding(coding.raw_width, matrix=matrix.tocsr())
