@@ -60,7 +60,7 @@ def narrowed(codes: Array, size: int) -> Array:
     return codes.astype(np.int8 if size < 2**7 else np.int16 if size < 2**15 else np.int32)
 
 
-def _kind(series: pd.Series) -> str:
+def kind_of(series: pd.Series) -> str:
     dtype = series.dtype
     if dtype.kind in _DTYPE_KINDS:
         return _DTYPE_KINDS[dtype.kind]
@@ -87,7 +87,7 @@ class Column:
     """A column that is converted only as far as it is used."""
 
     def __init__(self, name: str, series: pd.Series, kind: str | None = None) -> None:
-        self.name, self.kind = name, kind or _kind(series)
+        self.name, self.kind = name, kind or kind_of(series)
         if self.kind == "complex":
             raise RegkitError(
                 f"{name!r} holds complex numbers. Use their real part or their magnitude."
@@ -103,6 +103,9 @@ class Column:
     @property
     def series(self) -> pd.Series:
         return self._series
+
+    def copy(self) -> "Column":
+        return Column(self.name, pd.Series(self.series.array.copy(), copy=False), self.kind)
 
     @property
     def is_text(self) -> bool:

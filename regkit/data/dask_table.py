@@ -1,7 +1,7 @@
 """A Dask frame as a table: functions of each partition, mapped or reduced in a tree."""
 
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from regkit.arrays import Array
-from regkit.data.table import PandasTable, Table, as_table, is_dask, unknown_column
+from regkit.data.table import PandasTable, Table, as_table, is_dask, level_names, unknown_column
 from regkit.errors import RegkitError
 from regkit.runtime import cached_property
 
@@ -60,16 +60,26 @@ def _merged(merge: Callable[[Any, Any], Any], *parts: Any) -> Any:
     return _Box(result)
 
 
+def _in_memory(source: Any) -> bool:
+    """Whether a leaf of a Dask expression holds its data, as opposed to a path or a future."""
+    if type(source).__name__ == "FromGraph":
+        parts = source.operand("layer").values()
+        return all(isinstance(part, pd.DataFrame | pd.Series) for part in parts)
+    return type(source).__name__.startswith(("FromPandas", "FromArray"))
+
+
 class DaskTable:
     """A Dask frame, with columns to be derived on each partition as it is read."""
 
     def __init__(self, frame: Any, derived: Derived = (), reserved: tuple[str, ...] = ()) -> None:
         if not hasattr(frame, "columns"):
             raise RegkitError(f"The data must be a DataFrame; got a Dask {type(frame).__name__}.")
-        self.frame, self.derived, self.reserved = frame.copy(), derived, reserved
-        self.names = tuple(map(str, frame.columns))
+        columns = tuple(map(str, frame.columns))
+        self.levels = level_names(frame._meta.index, columns)
+        self.frame, self.derived, self.names = frame.copy(), derived, columns + self.levels
+        self.reserved = reserved or self.levels
 
-    @property
+    @cached_property
     def origin(self) -> Any:
         """Equal for frames that are the same computation."""
         return self.frame.__dask_keys__()[0]
@@ -98,10 +108,24 @@ class DaskTable:
     ) -> "DaskTable":
         return DaskTable(self.frame, (*self.derived, (name, make, tuple(needs))), self.reserved)
 
+    def only(self, names: Iterable[str]) -> "DaskTable":
+        """A table of just these columns, and of those that derived ones need."""
+        frame = self._narrowed(names)
+        # A graph carries its sources whole, so those held in memory are cut down now.
+        if all(map(_in_memory, (e for e in frame.expr.walk() if not e.dependencies()))):
+            frame = frame.map_partitions(pd.DataFrame.copy, meta=frame._meta)
+            frame = frame.persist(scheduler="sync")
+        table = DaskTable(frame, self.derived, self.reserved)
+        table.origin = self.origin
+        return table
+
+    def _narrowed(self, names: Iterable[str]) -> Any:
+        wanted = {*names, *(name for _, _, needs in self.derived for name in needs)}
+        return self.frame[[c for c in self.frame.columns if str(c) in wanted]]
+
     def map(self, function: Callable[[Table], Any], needs: Sequence[str], like: Any = None) -> Any:
         """A lazy collection shaped `like` the function's results, reading only what it needs."""
-        wanted = {*needs, *(name for _, _, names in self.derived for name in names)}
-        frame = self.frame[[c for c in self.frame.columns if str(c) in wanted]]
+        frame = self._narrowed(needs)
         index = frame._meta.index
         meta = pd.Series(dtype=object) if like is None else like.iloc[:0].set_axis(index)
         task = _Task(function, self.derived, like is None)

@@ -4,14 +4,15 @@ import copy
 import operator
 import sys
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.extensions import ExtensionArray
 
 from regkit.arrays import Array
-from regkit.data.columns import TEXT, Column, FloatColumn, spread_out
+from regkit.data.columns import DATE, TEXT, Column, FloatColumn, kind_of, spread_out
 from regkit.errors import RegkitError, listing, shown, suggestion
 from regkit.runtime import cached_property, in_threads
 
@@ -58,15 +59,27 @@ def _padding(name: str) -> str:
     return "".join(sorted(set(name) & set("\t\xa0\ufeff")))
 
 
+def level_names(index: pd.Index, columns: Sequence[str]) -> tuple[str, ...]:
+    return tuple([str(n) for n in index.names if n is not None and str(n) not in columns])
+
+
+def _level_values(index: pd.Index, level: int) -> ExtensionArray:
+    # By position: get_level_values would take a number for a level's name first.
+    return index.set_names([None] * index.nlevels).get_level_values(level).array
+
+
 class Table:
     """Columns by name. Subclasses say how to fetch one from their kind of data."""
 
-    names: tuple[str, ...]
+    names: tuple[str, ...]  # the columns, then the index levels
     index: pd.Index
+    levels: tuple[str, ...] = ()  # the named levels of the index that no column hides
     reserved: tuple[str, ...] = ()  # columns with another role, which ``.`` leaves out
     part = 0  # which partition of a Dask frame this is
 
-    def __init__(self) -> None:
+    def __init__(self, names: tuple[str, ...], index: pd.Index) -> None:
+        self.levels = self.reserved = level_names(index, names)
+        self.names, self.index = names + self.levels, index
         self._columns: dict[str, Column] = {}
         self._attached: dict[str, Column] = {}
 
@@ -96,8 +109,31 @@ class Table:
                 raise RegkitError(
                     f"The data has several columns named {name!r}. Rename or drop one."
                 )
-            found = self._columns[name] = self._fetch(name, place)
+            if name in self.levels:
+                level = list(map(str, self.index.names)).index(name)
+                found = Column(name, pd.Series(_level_values(self.index, level)))
+            else:
+                found = self._fetch(name, place)
+            self._columns[name] = found
         return found
+
+    @cached_property
+    def times(self) -> Column | None:
+        """The index, if it holds dates or periods."""
+        if self.index.nlevels > 1 or self.index.dtype.kind not in "MO":
+            return None
+        series = pd.Series(self.index.array)
+        name = "index" if self.index.name is None else str(self.index.name)
+        return Column(name, series) if kind_of(series) == DATE else None
+
+    def only(self, names: Iterable[str]) -> "Table":
+        """A table with copies of just these columns, and no tie to the rest of the data."""
+        kept = {name: self.column(name).copy() for name in names if name in self}
+        own = tuple(name for name in self.names if name in kept and name not in self.levels)
+        table = Table(own, self.index.copy(deep=True))
+        table._columns = {name: kept.pop(name) for name in own}
+        table._attached, table.reserved, table.part = kept, self.reserved, self.part
+        return table
 
     def load(self, names: Sequence[str]) -> None:
         for name in names:
@@ -112,7 +148,7 @@ class Table:
 
     def frame(self) -> pd.DataFrame:
         """The data as pandas: from another kind of frame, only the columns that were read."""
-        read = [name for name in self.names if name in self._columns]
+        read = [name for name in self.names if name in self._columns and name not in self.levels]
         return pd.DataFrame({name: self._columns[name].series.array for name in read}, self.index)
 
     def label(self, position: Any) -> str:
@@ -186,10 +222,9 @@ def _by_label(series: pd.Series, index: pd.Index, role: str) -> pd.Series:
 
 class PandasTable(Table):
     def __init__(self, frame: pd.DataFrame) -> None:
-        super().__init__()
         self._frame = frame.copy(deep=False)
         self._labels = frame.columns.tolist()
-        self.names, self.index = tuple(map(str, self._labels)), self._frame.index
+        super().__init__(tuple(map(str, self._labels)), self._frame.index)
 
     def _fetch(self, name: str, place: int) -> Column:
         series = self._frame[self._labels[place]]
@@ -197,7 +232,8 @@ class PandasTable(Table):
 
     def load(self, names: Sequence[str]) -> None:
         if len(names) > 50 and len(self) <= 5_000:
-            floats = (self._frame.dtypes.to_numpy() == np.dtype(float)).tolist() + [False]
+            floats = (self._frame.dtypes.to_numpy() == np.dtype(float)).tolist()
+            floats += [False] * (len(self.levels) + 1)
             places = [p for name in names if floats[p := self._places.get(name, -1)]]
             part = self._frame.iloc[:, places]
             matrix = np.array(part.to_numpy(), order="F", copy=not _COPIES_ON_WRITE or None).T
@@ -210,17 +246,18 @@ class PandasTable(Table):
         frame = snapshot(self._frame)
         if not _COPIES_ON_WRITE:  # the columns that were read are the ones safe from edits
             for name, column in self._columns.items():
-                frame.isetitem(self._places[name], column.series.array.copy())
+                if name not in self.levels:
+                    frame.isetitem(self._places[name], column.series.array.copy())
         return frame
 
 
 class DictTable(Table):
     def __init__(self, columns: Mapping[Any, Any]) -> None:
-        super().__init__()
-        self.names, self._values = tuple(map(str, columns)), list(columns.values())
+        self._values = list(columns.values())
         series = [v for v in self._values if isinstance(v, pd.Series)]
         first = next((v for v in self._values if pd.api.types.is_list_like(v)), [0])
-        self.index = series[0].index if series else pd.RangeIndex(len(first))
+        index = series[0].index if series else pd.RangeIndex(len(first))
+        super().__init__(tuple(map(str, columns)), index)
 
     def _fetch(self, name: str, place: int) -> Column:
         value = self._values[place]
@@ -238,9 +275,8 @@ class NarwhalsTable(Table):
     """A polars frame, an Arrow table, or any other eager frame that narwhals knows."""
 
     def __init__(self, frame: Any) -> None:
-        super().__init__()
         self._native = frame.clone().to_native()
-        self.names, self.index = tuple(frame.columns), pd.RangeIndex(len(frame))
+        super().__init__(tuple(frame.columns), pd.RangeIndex(len(frame)))
 
     def _fetch(self, name: str, place: int) -> Column:
         import narwhals as nw

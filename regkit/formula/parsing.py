@@ -29,6 +29,7 @@ Term = tuple[int, ...]  # positions among the formula's expressions; () is the i
 Terms = dict[frozenset[int], Term]
 
 _PARSER = DefaultFormulaParser(feature_flags=set())
+_DOT = re.compile(r"(?<![\w.)\]])\.(?![\w.])")
 _EXAMPLE = "as in 'wage ~ educ + C(job)'"
 
 
@@ -42,6 +43,8 @@ class Formula:
     terms: tuple[Term, ...]
     offsets: tuple[int, ...] = ()
     absorbed: tuple[Term, ...] = ()
+    dotted: tuple[str, ...] = ()  # the columns in use that only ``.`` names
+    row_numbers: tuple[str, ...] = ()  # the columns that ``.`` left out as a saved index
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
@@ -105,16 +108,17 @@ class Formula:
         )
         return replace(formula, text=formula.written())
 
+    def spelt(self, terms: Iterable[Term]) -> list[str]:
+        return [":".join(enclosed(self.expressions[i]) for i in term) for term in terms]
+
     def written(self, response: str | None = None, extra: str | None = None) -> str:
         """The formula as text, perhaps with another response or one more term."""
-
-        def join(terms: Iterable[Term]) -> list[str]:
-            return [":".join(enclosed(self.expressions[i]) for i in term) for term in terms]
-
-        right = join([*self.terms, *((i,) for i in self.offsets)]) + ([extra] if extra else [])
+        right = self.spelt([*self.terms, *((i,) for i in self.offsets)]) + (
+            [extra] if extra else []
+        )
         if not self.absorbed:
             right = right or ["1"] if self.intercept else ["0", *right]
-        absorbed = f" | {' + '.join(join(self.absorbed))}" if self.absorbed else ""
+        absorbed = f" | {' + '.join(self.spelt(self.absorbed))}" if self.absorbed else ""
         return f"{response or enclosed(self.expressions[0])} ~ {' + '.join(right) or 1}{absorbed}"
 
 
@@ -131,12 +135,14 @@ def _compacted(formula: Formula) -> Formula:
     used = {0: None, **{i: None for term in (*formula.terms, *formula.absorbed) for i in term}}
     used.update(dict.fromkeys(formula.offsets))
     new = {old: place for place, old in enumerate(used)}
+    columns = {name for i in used for name in formula.expressions[i].columns}
     return replace(
         formula,
         expressions=tuple(formula.expressions[i] for i in used),
         terms=tuple(tuple([new[i] for i in term]) for term in formula.terms),
         offsets=tuple(new[i] for i in formula.offsets),
         absorbed=tuple(tuple(new[i] for i in term) for term in formula.absorbed),
+        dotted=tuple(name for name in formula.dotted if name in columns),
     )
 
 
@@ -155,6 +161,7 @@ class _Parser:
         self.expressions: list[Expression] = []
         self.places: dict[tuple[str, str | None, bool], int] = {}
         self.dot: Terms | None = None
+        self.named: set[str] = set()  # the columns that the text itself names
 
     def refuse(self, problem: str) -> RegkitError:
         text = self.text if len(self.text) < 200 else self.text[:200] + " ..."
@@ -208,7 +215,9 @@ class _Parser:
             if kind == "value" and text == ".":
                 parts.append("dot")
             elif kind in ("name", "python"):
-                parts.append(f"v{self.add(self.variable(kind, text))}")
+                expression = self.variable(kind, text)
+                self.named.update(expression.columns)
+                parts.append(f"v{self.add(expression)}")
             elif kind == "value" and not text.replace(".", "", 1).isdigit():
                 raise self.refuse(f"{self.masks.reveal(text)} is neither a number nor a column.")
             elif kind == "operator" and not re.fullmatch(r"in|[-+*/:^]+", text):
@@ -375,6 +384,7 @@ class _Parser:
         response, right, after_bar = self.split()
         self.add(response)
         absorbed = () if after_bar is None else self.absorbed(after_bar)
+        free = []
         if ("value", ".") in right:
             offsets = [self.variable(*t) for t in right if t[0] == "python" and "offset" in t[1]]
             taken = [e for e in offsets if e.role == OFFSET] + self.expressions
@@ -399,6 +409,7 @@ class _Parser:
                 " ".join(self.text.split()) if "\n" in self.text else self.text.strip(),
                 tuple(self.expressions), intercept, tuple(terms),
                 tuple(term[0] for term in offset_terms), absorbed,
+                tuple(name for name in free if name not in self.named),
             )
         )  # fmt: skip
 
@@ -422,6 +433,37 @@ def parse_formula(text: str, names: tuple[str, ...], reserved: tuple[str, ...] =
         return parser.formula(reserved)
     except (RecursionError, MemoryError) as error:
         raise parser.refuse("it is nested too deeply. Compute a part as a column.") from error
+
+
+def updated(formula: Formula, text: str) -> str:
+    """R's ``update``: where the left side is empty or has a dot, dots stand for the old parts."""
+    masks = Masks()
+    left, tilde, right = masks.hide(text, strings=True).partition("~")
+    if not tilde or (left.strip() and not _DOT.search(left)):
+        return text
+
+    def filled(part: str, old: str) -> str:
+        return old.join(map(masks.reveal, _DOT.split(part.strip())))
+
+    def with_terms(part: str, terms: Sequence[Term]) -> str:
+        old = " + ".join(formula.spelt(terms)) or "1"
+        leads = re.fullmatch(r"\s*\.\s*([-+].*)?", part, re.DOTALL) and len(_DOT.findall(part)) == 1
+        return filled(part, old if leads or len(terms) < 2 else f"({old})")
+
+    depths = itertools.accumulate((c in "([{") - (c in ")]}") for c in right)
+    bar = next((i for i, depth in enumerate(depths) if right[i] == "|" and not depth), None)
+    regressors, absorbed = (right, ".") if bar is None else (right[:bar], right[bar + 1 :])
+    parts = [with_terms(regressors, formula.terms)]
+    if _DOT.search(regressors):  # these stay outside any product with the dot
+        no_intercept = not (formula.intercept or formula.absorbed)
+        parts[:0] = ["0"] * no_intercept + formula.spelt((i,) for i in formula.offsets)
+    right = " + ".join(parts)
+    if not formula.absorbed:
+        absorbed = re.sub(r"^\s*\.\s*(\+|$)", "", absorbed)
+    if absorbed:
+        right += f" | {with_terms(absorbed, formula.absorbed)}"
+    response = enclosed(formula.expressions[0], "{}" if left.strip() in ("", ".") else "()")
+    return f"{filled(left.strip() or '.', response)} ~ {right}"
 
 
 def response_of(text: str) -> str:
