@@ -60,7 +60,7 @@ def test_errors_and_df_match_estimatr(case):
 
 
 @pytest.mark.parametrize("weighting", ["none", "row", "unit"])
-@pytest.mark.parametrize("effects", ["", "u", "t", "ut", "utsv", "c", "ct"])
+@pytest.mark.parametrize("effects", ["", "u", "t", "ut", "utsv", "c", "ct", "cr"])
 @pytest.mark.parametrize("count", [5, 30])
 def test_every_form_matches_the_dense_formulas(monkeypatch, count, effects, weighting):
     monkeypatch.setattr(cluster_df, "_WORKSPACE", 200)
@@ -69,6 +69,7 @@ def test_every_form_matches_the_dense_formulas(monkeypatch, count, effects, weig
     clusters = np.unique(unit**2 * count // 45**2, return_inverse=True)[1]
     factors = {"u": unit, "c": clusters, "v": 2 * clusters + random.integers(0, 2, 150)}
     factors |= {"t": random.integers(0, 6, 150), "s": random.integers(0, 3, 150)}
+    factors["r"] = clusters // 2
     effects = [np.unique(factors[name], return_inverse=True)[1] for name in effects]
     weights = random.lognormal(size=150)
     weights = {"none": None, "row": weights, "unit": weights[unit]}[weighting]
