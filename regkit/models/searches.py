@@ -47,12 +47,12 @@ class Stepwise(Searching):
     def _estimate(self, sample: Sample) -> Fit:
         return stepwise_search.stepwise(
             sample, self._direction, self._criterion, self._keep, self._max_terms
-        )
+        )[0]
 
 
 class BestSubset(Searching):
     def _estimate(self, sample: Sample) -> Fit:
-        return subsets.best_subset(sample, self._criterion, self._keep, self._max_terms)
+        return subsets.best_subset(sample, self._criterion, self._keep, self._max_terms)[0]
 
     def _read(self) -> Sample:
         subsets.check_terms(len(self._reader.formula.terms) - len(set(self._keep)), self._max_terms)

@@ -20,6 +20,21 @@ from regkit.sample.reduction import factor_of
 NAMES = {"aic": "AIC", "bic": "BIC", "adjr2": "adjusted R²", "cp": "Cp"}
 
 
+def scoring_of(criterion: str, df: Array, nobs: int, variance: float) -> Array:
+    """The criterion as an increasing function of ``ssr * row 0 + row 1``, for each df."""
+    scoring, left = np.array([np.ones(len(df)), np.zeros(len(df))]), np.maximum(nobs - df, 1)
+    if criterion == "cp":
+        scoring[1] = 2 * variance * df
+    elif criterion == "adjr2":
+        scoring[0] = 1 / left
+    else:
+        scoring[0] = np.exp(
+            (2 if criterion == "aic" else math.log(nobs)) * np.minimum(df, nobs) / nobs
+        )
+    scoring[1, df >= nobs] = np.inf
+    return scoring
+
+
 class Space:
     def __init__(self, sample: Sample, keep: Collection[int]) -> None:
         self.sample, self.formula = sample, sample.design.formula
@@ -27,14 +42,14 @@ class Space:
         if self.formula.absorbed:
             full = least_squares(sample, "OLS")
             sample, self.base = full.sample("A search"), int(full.df) - full.triangle.rank
-        design = replace(sample.design, alone=True)
+        self.design = design = replace(sample.design, alone=True)
         factor = factor_of(sample.with_design(design))
         first = int(self.formula.intercept)
         norms = np.sqrt(squared_norms(factor.x.T))
         noise, self.nobs = factor.columns.noise, factor.nobs
         # Columns are scaled so that a part shorter than 1 is rounding.
-        self.x = factor.x / np.maximum(np.maximum(NEGLIGIBLE * norms, noise[first:-1]), 1e-300)
-        self.y = factor.y
+        self.units = np.maximum(np.maximum(NEGLIGIBLE * norms, noise[first:-1]), 1e-300)
+        self.x, self.y = factor.x / self.units, factor.y
         self.least = max(noise[-1], NEGLIGIBLE * float(np.linalg.norm(self.y))) ** 2
         self.columns = [own - first for own in design.term_columns]
         self.containing = self.formula.containing

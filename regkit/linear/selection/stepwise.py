@@ -8,6 +8,8 @@ import pandas as pd
 
 from regkit.errors import RegkitError
 from regkit.fit import Fit, Search
+from regkit.linear.selection.lines import LEAST_GAIN, TIE
+from regkit.linear.selection.selective import Selection
 from regkit.linear.selection.space import NAMES, Model, Space
 from regkit.runtime import progress
 from regkit.sample.partitions import Sample
@@ -26,14 +28,14 @@ def _best_move(model: Model, direction: str, criterion: str, most: int) -> int |
         (df != model.df) & (df < space.nobs), space.criterion(criterion, ssr, df), np.inf
     )
     now = np.inf if len(model.terms) > most else space.criterion(criterion, model.ssr, model.df)
-    if not len(scores) or not scores.min() < now - 1e-7:
+    if not len(scores) or not scores.min() < now - LEAST_GAIN:
         return None
-    return [*drops, *adds][int(np.argmax(scores <= scores.min() + 1e-8))]  # ties go to the first
+    return [*drops, *adds][int(np.argmax(scores <= scores.min() + TIE))]  # ties go to the first
 
 
 def stepwise(
     sample: Sample, direction: str, criterion: str, keep: Collection[int], max_terms: int | None
-) -> Fit:
+) -> tuple[Fit, Selection]:
     forward = direction == "forward"
     sample.design.check_width(sample.count, wide=forward)
     space = Space(sample, keep)
@@ -46,6 +48,7 @@ def stepwise(
             "terms, or Lasso."
         )
     trace = [("start", "", 0, model.df, model.ssr)]
+    moved = set()
     with progress("Searching", None, "step") as advance:
         while (term := _best_move(model, direction, criterion, most)) is not None:
             action, before = "drop" if term in model.terms else "add", model.df
@@ -53,6 +56,7 @@ def stepwise(
             trace.append(
                 (action, space.formula.labels[term], abs(model.df - before), model.df, model.ssr)
             )
+            moved.add(term)
             advance(1)
     actions, terms, changes, df, ssr = map(np.array, zip(*trace))
     columns = {
@@ -72,5 +76,7 @@ def stepwise(
             f"{NAMES[criterion]} "
             "keeps falling on noise. Set max_terms, or use Lasso."
         )
-        return replace(fit, warnings=(*fit.warnings, warning))
-    return fit
+        fit = replace(fit, warnings=(*fit.warnings, warning))
+    return fit, Selection.of(
+        space, model.terms, fit.design, direction, criterion, max_terms, moved=moved
+    )

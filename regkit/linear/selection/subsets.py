@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from regkit import limits
-from regkit.arrays import Array
 from regkit.errors import RegkitError
 from regkit.fit import Fit, Search
 from regkit.linalg.subspace import remove
 from regkit.linear.selection.branch_and_bound import best_of_each_size
-from regkit.linear.selection.space import NAMES, Model, Space
+from regkit.linear.selection.selective import Selection
+from regkit.linear.selection.space import NAMES, Model, Space, scoring_of
 from regkit.runtime import progress
 from regkit.sample.partitions import Sample
 
@@ -28,21 +28,6 @@ def check_terms(count: int, max_terms: int | None) -> None:
         )
 
 
-def _scoring(criterion: str, df: Array, nobs: int, variance: float) -> Array:
-    """The criterion as an increasing function of ``ssr * row 0 + row 1``, for each df."""
-    scoring, left = np.array([np.ones(len(df)), np.zeros(len(df))]), np.maximum(nobs - df, 1)
-    if criterion == "cp":
-        scoring[1] = 2 * variance * df
-    elif criterion == "adjr2":
-        scoring[0] = 1 / left
-    else:
-        scoring[0] = np.exp(
-            (2 if criterion == "aic" else math.log(nobs)) * np.minimum(df, nobs) / nobs
-        )
-    scoring[1, df >= nobs] = np.inf
-    return scoring
-
-
 def _search_order(space: Space, full: Model, free: list[int]) -> list[int]:
     """Collinear terms first, with their margins: bounds work only once those are settled."""
     lost = full.df - full.after_dropping(free)[1]
@@ -53,7 +38,7 @@ def _search_order(space: Space, full: Model, free: list[int]) -> list[int]:
 
 def best_subset(
     sample: Sample, criterion: str, keep: Collection[int], max_terms: int | None
-) -> Fit:
+) -> tuple[Fit, Selection]:
     if sample.design.layout.width > limits.SUBSET_COLUMNS:
         raise RegkitError(
             f"An exact search over {sample.design.layout.width:,} columns is past the limit of "
@@ -80,7 +65,7 @@ def best_subset(
         matrix = remove(fixed, np.column_stack([space.x[:, space.columns_of(free)], space.y]))
         widths = np.array([len(space.columns[term]) for term in free])
         needs = np.array([[b in space.margins[a] for b in free] for a in free])
-        scoring = _scoring(criterion, least.df + np.arange(widths.sum() + 1), nobs, variance)
+        scoring = scoring_of(criterion, least.df + np.arange(widths.sum() + 1), nobs, variance)
         with progress("Searching", None, "branch") as advance:
             found = best_of_each_size(matrix, widths, needs, scoring, space.least, most, advance)
         models = [
@@ -88,12 +73,14 @@ def best_subset(
         ]
     table = _table(space, models, variance)
     ssr, df = np.maximum(table["ssr"].to_numpy(), space.least), table["df"].to_numpy()
-    scoring = _scoring(criterion, df, nobs, variance)
+    scoring = scoring_of(criterion, df, nobs, variance)
     scores = ssr * scoring[0] + scoring[1]
     best = int(np.argmax(scores <= scores.min() * (1 + 1e-12)))  # ties go to the fewest terms
     table["chosen"] = np.arange(len(table)) == best
     search = Search("subsets", criterion, f"best subset by {NAMES[criterion]}", table)
-    return space.result(models[best].terms, search)
+    terms = models[best].terms
+    fit = space.result(terms, search)
+    return fit, Selection.of(space, terms, fit.design, "subsets", criterion, max_terms, variance)
 
 
 def _table(space: Space, models: list[Model], variance: float) -> pd.DataFrame:
