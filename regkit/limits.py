@@ -10,6 +10,10 @@ CELLS = 500_000_000
 # A dense sigma of this many rows takes 3.2 GB, and its factor as much again.
 SIGMA_ROWS = 20_000
 BASIS_COLUMNS = 500
+# A spline's columns are held whole, and twice over while they are made: 4 GB.
+BASIS_CELLS = CELLS // 2
+# Helmert and difference contrasts fill a square of this many levels.
+DENSE_CONTRASTS = 2_000
 # Levels outside the largest absorbed factor, where a dense matrix of them is needed.
 ABSORBED_DENSE = 5_000
 # Best subset: candidate terms, or more of them if the models are small; their columns; and the

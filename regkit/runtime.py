@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -96,6 +96,7 @@ class Kernel:
     def __init__(self, function: Callable[..., Any], *helpers: Callable[..., Any]) -> None:
         self._function, self._helpers = function, helpers
         self._compiled: Callable[..., Any] | None = None
+        self._compiling: Future[Callable[..., Any]] | None = None
         self._interpreted = 0.0
         self._lock = threading.Lock()
 
@@ -105,17 +106,34 @@ class Kernel:
             result = self._function(*arguments)
             self._interpreted += time.perf_counter() - start
             return result
-        return self._compile()(*arguments)
-
-    def _compile(self) -> Callable[..., Any]:
         with self._lock:
             if self._compiled is None:
-                import numba
-                from numba.extending import register_jitable
+                # LLVM's callbacks swallow Ctrl-C, so this thread only waits, where it is heard.
+                if self._compiling is None:
+                    self._compiling = Future()
+                    work = self._compiling, arguments
+                    threading.Thread(target=self._compile, args=work, daemon=True).start()
+                self._compiled = self._compiling.result()
+        return self._compiled(*arguments)
 
-                # Reordering sums lets loops use vector units; inf and NaN keep their meaning.
-                options = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
-                for helper in self._helpers:
-                    register_jitable(**options)(helper)
-                self._compiled = numba.njit(cache=True, nogil=True, **options)(self._function)
-            return self._compiled
+    def _compile(self, future: Future[Callable[..., Any]], arguments: Sequence[object]) -> None:
+        try:
+            import numba
+            from numba.extending import register_jitable
+
+            # Reordering sums lets loops use vector units; inf and NaN keep their meaning.
+            options = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
+            for helper in self._helpers:
+                register_jitable(**options)(helper)
+
+            def compiled(cache: bool) -> Callable[..., Any]:
+                function = numba.njit(cache=cache, nogil=True, **options)(self._function)
+                function.compile(tuple(map(numba.typeof, arguments)))
+                return function
+
+            try:
+                future.set_result(compiled(cache=True))
+            except (RuntimeError, OSError):  # there is nowhere to write a cache
+                future.set_result(compiled(cache=False))
+        except Exception as error:
+            future.set_exception(error)

@@ -169,8 +169,7 @@ def test_spreadsheets(base, tmp_path):
     base.astype({"x": object}).replace({"x": {3: "-"}}).to_excel(path)
     with refuses("such as '-'"):
         rk.OLS("y ~ x + g", pd.read_excel(path)).fit()
-    with warns("saved index"):
-        rk.OLS("y ~ . - x", pd.read_excel(path)).fit()
+    assert "Unnamed: 0" not in rk.OLS("y ~ . - x", pd.read_excel(path)).fit().params
 
 
 def test_numbers_with_units_never_become_dummies(data):

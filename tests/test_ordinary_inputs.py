@@ -105,7 +105,9 @@ def test_dates(base):
         result = fit(base.assign(x=x))
         near(result.params["x"], 1.504196)
         assert "days since 1970-01-01" in str(result.summary())
-        close(result.predict({"x": days}), result.fittedvalues)
+        close(
+            result.predict({"x": x if str(x.dtype).endswith("UTC]") else days}), result.fittedvalues
+        )
     near(fit(base.assign(x=days - days[0])).params["x"], 1.504196)
     same_fit(fit(base.assign(x=days), "y ~ I(x.dt.day)"), fit(base))
     same_fit(fit(base.assign(x=days), "y ~ I(x > '2020-01-06')"), fit(base, "y ~ I(x > 6)"))

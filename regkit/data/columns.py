@@ -3,15 +3,21 @@
 import datetime
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
 from pandas.api import types
+from pandas.api.extensions import ExtensionArray
 
 from regkit.arrays import Array
+from regkit.data.dtypes import as_typed, standard, timestamps
 from regkit.errors import RegkitError
 from regkit.runtime import cached_property
+
+Level = str | int | float | bool
+Labels: TypeAlias = pd.Index | ExtensionArray  # or an array, which pandas treats alike
+Taken = TypeVar("Taken", Array, pd.Index, ExtensionArray)
 
 NUMBER, FLAG, DATE, DURATION = "number", "true/false", "date", "duration"
 TEXT, CATEGORY = "text", "category"
@@ -25,6 +31,7 @@ _OBJECT_KINDS = {
     "complex": "complex",
 }
 _DTYPE_KINDS = {**dict.fromkeys("fiu", NUMBER), "b": FLAG, "M": DATE, "m": DURATION, "c": "complex"}
+_SERIAL_DOT = 8192  # a dot product this short does not wake BLAS's threads
 
 
 @dataclass(frozen=True)
@@ -32,26 +39,27 @@ class Coded:
     """Each row's position among `levels`, or -1 where it is missing."""
 
     codes: Array
-    levels: Any
+    levels: Labels
     ordered: bool = False  # whether the levels are already in the order to use
 
 
-def plain_level(value: Any) -> Any:
+def plain_level(value: object) -> Level:
     """A level as text, a number or a bool, which compare and save the same everywhere."""
     if isinstance(value, datetime.date | np.datetime64):
         return str(pd.Timestamp(value)).removesuffix(" 00:00:00")
-    if isinstance(value, np.generic) and not isinstance(value, np.timedelta64):
-        return value.item()
-    if isinstance(value, Decimal):
-        return float(value)
-    return value if type(value) in (str, int, float, bool) else str(value)
+    if isinstance(value, datetime.timedelta | np.timedelta64):
+        return str(pd.Timedelta(value))
+    if isinstance(value, np.generic):
+        value = as_typed(np.array([value]))[0].item()
+    if isinstance(value, Decimal):  # a long identifier would not survive as a float
+        return int(value) if value == value.to_integral_value() else float(value)
+    return value if type(value) in (str, int, float, bool) else str(value)  # type: ignore[return-value]
 
 
-def plain_levels(levels: Any) -> list[Any]:
-    if levels.dtype.kind == "f" and np.asarray(levels).dtype == np.float32:
-        # 0.2 is the level meant, not 0.20000000298.
-        return [float(str(level)) for level in np.asarray(levels)]
-    if levels.dtype.kind in "fiub" or isinstance(levels.dtype, pd.StringDtype):
+def plain_levels(levels: Labels) -> list[Level]:
+    if levels.dtype.kind == "f":
+        return as_typed(np.asarray(levels)).tolist()
+    if levels.dtype.kind in "iub" or isinstance(levels.dtype, pd.StringDtype):
         return levels.tolist()
     return [plain_level(level) for level in levels]
 
@@ -68,11 +76,9 @@ def kind_of(series: pd.Series) -> str:
         return TEXT
     if isinstance(dtype, pd.CategoricalDtype):
         return CATEGORY
-    if str(dtype).startswith("dictionary"):
-        return CATEGORY
     if types.is_numeric_dtype(dtype):
         return NUMBER
-    if isinstance(dtype, pd.ArrowDtype) and dtype.kind == "U":
+    if dtype.kind == "U":
         return TEXT
     inferred = types.infer_dtype(series, skipna=True)
     if inferred.startswith("mixed"):  # None and pd.NA can hide among numbers
@@ -87,17 +93,14 @@ class Column:
     """A column that is converted only as far as it is used."""
 
     def __init__(self, name: str, series: pd.Series, kind: str | None = None) -> None:
+        series = standard(name, series)
         self.name, self.kind = name, kind or kind_of(series)
         if self.kind == "complex":
             raise RegkitError(
                 f"{name!r} holds complex numbers. Use their real part or their magnitude."
             )
-        if self.kind == DATE and not isinstance(series.dtype, np.dtype | pd.DatetimeTZDtype):
-            series = _timestamps(series)
-        elif self.kind in (DATE, DURATION) and series.dtype.kind == "O":
-            series = _timestamps(series) if self.kind == DATE else pd.to_timedelta(series)
-        elif self.kind == CATEGORY and isinstance(series.dtype, pd.ArrowDtype):
-            series = _from_dictionary(series)
+        if self.kind in (DATE, DURATION) and series.dtype.kind == "O":
+            series = timestamps(name, series) if self.kind == DATE else pd.to_timedelta(series)
         self._series = series
 
     @property
@@ -124,18 +127,17 @@ class Column:
             return series.to_numpy()
         if series.dtype.kind == "O":
             return series.astype(object).where(series.notna(), np.nan).to_numpy(np.float64)
-        return series.to_numpy(np.float32 if series.dtype == "Float32" else float, na_value=np.nan)
+        return series.to_numpy(float, na_value=np.nan)
 
     @cached_property
     def finite(self) -> bool:
         values = self.numbers
         if values.dtype.kind != "f":
             return True
-        # A dot product is the quickest full read, in pieces too short to wake BLAS's threads.
-        # It cannot tell a huge value from an infinite one.
-        whole = len(values) - len(values) % 8192
+        # A dot product is the quickest full read, but cannot tell a huge value from infinity.
+        whole = len(values) - len(values) % _SERIAL_DOT
         if whole and values.strides == (8,):
-            pieces = values[:whole].reshape(-1, 1, 8192)
+            pieces = values[:whole].reshape(-1, 1, _SERIAL_DOT)
             with np.errstate(over="ignore", invalid="ignore"):
                 if (pieces @ pieces.transpose(0, 2, 1)).max() < np.inf:
                     values = values[whole:]
@@ -177,7 +179,7 @@ class Column:
 class FloatColumn(Column):
     """A float64 column cut from a matrix, which spares thousands of them a Series each."""
 
-    def __init__(self, name: str, values: Array, finite: bool, owner: Any) -> None:
+    def __init__(self, name: str, values: Array, finite: bool, owner: pd.DataFrame) -> None:
         self.name, self.kind, self.numbers = name, NUMBER, values
         self._owner = owner  # pandas copies on write only while a frame refers to the data
         if finite:
@@ -188,32 +190,11 @@ class FloatColumn(Column):
         return pd.Series(self.numbers, copy=False)
 
 
-def _from_dictionary(series: pd.Series) -> pd.Series:
-    """An Arrow dictionary's order is that of first appearance, unless it says otherwise."""
-    arrow = series.array.__arrow_array__().unify_dictionaries().combine_chunks()
-    levels, codes = (
-        pd.Index(arrow.dictionary.to_pandas()),
-        arrow.indices.cast("int64").fill_null(-1).to_numpy(),
-    )
-    values = pd.Categorical.from_codes(codes, levels, arrow.type.ordered)
-    return pd.Series(values if values.ordered else values.reorder_categories(levels.sort_values()))
-
-
-def _timestamps(series: pd.Series) -> pd.Series:
-    if isinstance(series.dtype, pd.PeriodDtype):
-        return series.dt.to_timestamp()
-    if isinstance(series.dtype, pd.ArrowDtype):
-        arrow = series.array.__arrow_array__()
-        return arrow.to_pandas(date_as_object=False).set_axis(series.index)
-    zones = {getattr(value, "tzinfo", None) for value in series.dropna()}
-    return pd.to_datetime(series, utc=len(zones) > 1)
-
-
-def taken(values: Any, positions: Array | None) -> Any:
+def taken(values: Taken, positions: Array | None) -> Taken:
     return values if positions is None else values.take(positions)
 
 
-def spread_out(values: Array, positions: Array | None, length: int, fill: Any = 0) -> Array:
+def spread_out(values: Array, positions: Array | None, length: int, fill: float = 0) -> Array:
     """The reverse of `taken`: values at their positions among `length` rows."""
     if positions is None:
         return values
@@ -229,12 +210,12 @@ def used_levels(coded: Coded, positions: Array | None) -> Array:
     return np.bincount(taken(coded.codes, positions), minlength=len(coded.levels)).nonzero()[0]
 
 
-def sort_order(levels: list[Any]) -> list[int]:
+def sort_order(levels: list[Level]) -> list[int]:
     """Numbers in order, then text in order."""
     return sorted(range(len(levels)), key=lambda i: (isinstance(levels[i], str), levels[i]))
 
 
-def tidied(coded: Coded, used: Array) -> tuple[Array, list[Any]]:
+def tidied(coded: Coded, used: Array) -> tuple[Array, list[Level]]:
     """Codes for the `used` levels alone, in order, and those levels."""
     size = len(coded.levels)
     chosen = coded.levels if len(used) == size else coded.levels.take(used)

@@ -4,6 +4,7 @@ import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from operator import methodcaller
 from typing import Any
 
 import pandas as pd
@@ -60,6 +61,10 @@ def _merged(merge: Callable[[Any, Any], Any], *parts: Any) -> Any:
     return _Box(result)
 
 
+def _aligned(rows: pd.DataFrame, values: pd.Series, role: str) -> pd.Series:
+    return PandasTable(rows).aligned(values, role).set_axis(rows.index)
+
+
 def _in_memory(source: Any) -> bool:
     """Whether a leaf of a Dask expression holds its data, as opposed to a path or a future."""
     if type(source).__name__ == "FromGraph":
@@ -90,6 +95,8 @@ class DaskTable:
                 raise unknown_column(name, self.names)
 
     def attach(self, value: Any, role: str, used: None = None) -> tuple["DaskTable", str]:
+        from dask.dataframe.dask_expr._expr import are_co_aligned
+
         if isinstance(value, str):
             self.load([value])
             return DaskTable(self.frame, self.derived, (*self.reserved, value)), value
@@ -99,9 +106,20 @@ class DaskTable:
                 f"{type(value).__name__}."
             )
         name = f"({role})"
-        return DaskTable(
-            self.frame.assign(**{name: value}), self.derived, (*self.reserved, name)
-        ), name
+        # Dask pairs partitions by number, yet regroups files to suit the columns that are read.
+        if not are_co_aligned(self.frame.expr, value.expr):
+            raise RegkitError(
+                f"{role} is a Dask Series that was read, persisted or partitioned apart from the "
+                "frame, so its rows cannot be matched. Compute it from the frame itself, or make "
+                "it a column and give its name."
+            )
+        aligned = self.frame[[]].map_partitions(_aligned, value, role, meta=value._meta)
+        frame = self.frame.assign(**{name: aligned})
+        return DaskTable(frame, self.derived, (*self.reserved, name)), name
+
+    def head(self, name: str, count: int) -> pd.Series:
+        first = methodcaller("head", name, count)
+        return self.reduce(first, lambda a, b: pd.concat([a, b]).iloc[:count], [name])
 
     def derive(
         self, name: str, make: Callable[[Table], Array], needs: Sequence[str]

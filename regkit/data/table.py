@@ -19,11 +19,11 @@ from regkit.runtime import cached_property, in_threads
 _COPIES_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
 
 
-def is_dask(data: Any) -> bool:
+def is_dask(data: object) -> bool:
     return "dask" in sys.modules and sys.modules["dask"].is_dask_collection(data)
 
 
-def snapshot(values: Any) -> Any:
+def snapshot(values: pd.Series | pd.DataFrame) -> pd.Series | pd.DataFrame:
     """A copy of a Series or frame that no edit on either side reaches; free under pandas 3."""
     return values.copy() if is_dask(values) else values.copy(deep=not _COPIES_ON_WRITE)
 
@@ -142,26 +142,29 @@ class Table:
     def missing(self, names: Sequence[str]) -> dict[str, Array]:
         """The rows that each column lacks, for the columns that lack any."""
         columns = [self.column(name) for name in dict.fromkeys(names)]
-        each: Any = in_threads if len(self) >= 200_000 else map
+        each: Callable[..., Iterable[Array | None]] = in_threads if len(self) >= 200_000 else map
         masks = each(operator.attrgetter("missing"), columns)
         return {column.name: mask for column, mask in zip(columns, masks) if mask is not None}
+
+    def head(self, name: str, count: int) -> pd.Series:
+        return self.column(name).series.iloc[:count]
 
     def frame(self) -> pd.DataFrame:
         """The data as pandas: from another kind of frame, only the columns that were read."""
         read = [name for name in self.names if name in self._columns and name not in self.levels]
         return pd.DataFrame({name: self._columns[name].series.array for name in read}, self.index)
 
-    def label(self, position: Any) -> str:
+    def label(self, position: int | np.integer) -> str:
         return shown(self.index[position : position + 1].tolist()[0])
 
-    def with_column(self, name: str, values: Any) -> "Table":
+    def with_column(self, name: str, values: Column | pd.Series | Array) -> "Table":
         """This table with a column added or replaced, by position."""
         table = copy.copy(self)
         column = values if isinstance(values, Column) else Column(name, pd.Series(values))
         table._attached = {**self._attached, name: column}
         return table
 
-    def with_named(self, name: str, values: Any) -> "Table":
+    def with_named(self, name: str, values: Column | pd.Series | Array) -> "Table":
         """The same, for a column that formulas can name."""
         table = self.with_column(name, values)
         table.names = self.names if name in self.names else (*self.names, name)
@@ -171,7 +174,7 @@ class Table:
     def derive(self, name: str, make: Callable[["Table"], Array], needs: Sequence[str]) -> "Table":
         return self.with_column(name, make(self))
 
-    def attach(self, value: Any, role: str, used: Array | None = None) -> tuple["Table", str]:
+    def attach(self, value: object, role: str, used: Array | None = None) -> tuple["Table", str]:
         """Take in a per-row argument: a column's name, a Series or an array.
 
         Where only the rows at the positions `used` matter, values for just those will do.
@@ -182,9 +185,9 @@ class Table:
             table.reserved = (*self.reserved, value)
             return table, value
         name = f"({role})"
-        return self.with_column(name, self._aligned(value, role, used)), name
+        return self.with_column(name, self.aligned(value, role, used)), name
 
-    def _aligned(self, value: Any, role: str, used: Array | None = None) -> pd.Series:
+    def aligned(self, value: Any, role: str, used: Array | None = None) -> pd.Series:
         if isinstance(value, pd.Series) and value.index.equals(self.index):
             return snapshot(value)
         wanted = self.index if used is None else self.index[used]
@@ -236,7 +239,7 @@ class PandasTable(Table):
             floats += [False] * (len(self.levels) + 1)
             places = [p for name in names if floats[p := self._places.get(name, -1)]]
             part = self._frame.iloc[:, places]
-            matrix = np.array(part.to_numpy(), order="F", copy=not _COPIES_ON_WRITE or None).T
+            matrix = np.asfortranarray(part.to_numpy(copy=not _COPIES_ON_WRITE)).T
             for place, values, finite in zip(places, matrix, np.isfinite(matrix).all(1).tolist()):
                 name = self.names[place]
                 self._columns[name] = FloatColumn(name, values, finite, part)
@@ -268,7 +271,7 @@ class DictTable(Table):
                 f"Column {name!r} has {len(value):,} values, but others have {len(self):,}. Give "
                 "them all one length, or join them into a DataFrame."
             )
-        return Column(name, self._aligned(value, f"Column {name!r}"))
+        return Column(name, self.aligned(value, f"Column {name!r}"))
 
 
 class NarwhalsTable(Table):
@@ -309,7 +312,7 @@ class NarwhalsTable(Table):
         return Column(name, values)
 
 
-def as_table(data: Any) -> Table:
+def as_table(data: object) -> Table:
     if isinstance(data, pd.DataFrame):
         return PandasTable(data)
     if isinstance(data, Table):

@@ -1,11 +1,15 @@
 """A formula's text, tied to a table's columns and to the caller's functions."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from regkit.data.dask_table import DaskTable
+from regkit.data.levels import lacks_header, numbers_rows
 from regkit.data.table import Table
 from regkit.formula.parsing import Formula, parse_formula
 from regkit.formula.scope import Scope, caller_names, capture
+
+_ROWS_INSPECTED = 100_000  # enough to tell row numbers, and few enough to fetch from Dask
 
 
 def bind(
@@ -13,6 +17,8 @@ def bind(
 ) -> tuple[Formula, Scope]:
     """Without a `context`, names come from the code that called regkit or made `model`."""
     formula = parse_formula(text, table.names, table.reserved)
+    if formula.named_like_indexes:
+        formula = _without_row_numbers(formula, table, text)
     table.load(formula.columns)
     if not formula.computed:
         return formula, Scope()
@@ -20,3 +26,12 @@ def bind(
     return formula, capture(
         formula, table.names, offered, len(table) if isinstance(table, Table) else -1
     )
+
+
+def _without_row_numbers(formula: Formula, table: Table | DaskTable, text: str) -> Formula:
+    names = formula.named_like_indexes
+    found = tuple(name for name in names if numbers_rows(name, table.head(name, _ROWS_INSPECTED)))
+    # A table of just X and Y means its X.
+    if not found or (formula.predictors == found[:1] and not lacks_header(found[0])):
+        return formula
+    return replace(parse_formula(text, table.names, table.reserved + found), row_numbers=found)

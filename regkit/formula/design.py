@@ -1,38 +1,27 @@
 """The design: the frozen plan that turns any rows into the model's columns."""
 
-import copy
 import itertools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache, reduce
-from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from formulaic.transforms.contrasts import (
-    Contrasts,
-    CustomContrasts,
-    SumContrasts,
-    TreatmentContrasts,
-)
 from scipy import sparse
 
 from regkit import limits
 from regkit.arrays import Array
-from regkit.data.columns import DATE, DURATION, plain_level
-from regkit.data.levels import check_levels, lookalikes
+from regkit.data.columns import DATE, DURATION
+from regkit.data.levels import check_levels, lacks_header, lookalikes
 from regkit.errors import RegkitError, listing, shown
+from regkit.formula import adapter
+from regkit.formula.adapter import Contrast
 from regkit.formula.layout import Layout, Piece, pieces_of, term_widths
 from regkit.formula.parsing import Formula
+from regkit.formula.scope import Scope
 from regkit.formula.variables import Variable, c_options
 from regkit.linalg.moments import Coding
 from regkit.runtime import cached_property
-
-
-class _Contrast(NamedTuple):
-    names: list[str]
-    chosen: Any  # which levels or columns are used, or all of them if there is a matrix
-    matrix: Any = None
 
 
 @lru_cache(maxsize=64)
@@ -43,12 +32,16 @@ def _index(names: tuple[str, ...]) -> pd.Index:
 @dataclass(frozen=True, eq=False)
 class Design:
     formula: Formula
-    scope: Mapping[str, Any]
+    scope: Mapping[str, object]
     variables: tuple[Variable, ...]
     kinds: Mapping[str, str]  # of each column that the formula reads
     defaults: Mapping[str, float] = field(default_factory=dict)  # for columns new rows may lack
     alone: bool = False  # code each term after its margins only, so that any term can be dropped
     sum_to_zero: bool = False  # ignore the contrasts that the formula gives
+
+    def __post_init__(self) -> None:
+        if self.scope and isinstance(self.scope, Scope):
+            self.scope.note_keys(self.formula, [variable.facts for variable in self.variables])
 
     @cached_property
     def pieces(self) -> tuple[Piece, ...]:
@@ -96,47 +89,32 @@ class Design:
         return bool(self.formula.intercept or self.formula.absorbed) or any(
             all(self.variables[i].spans for i in piece.factors)
             and not any(piece.reduced)
-            and not any(self._is_custom(i) for i in piece.factors)
+            and not any(
+                adapter.is_custom(self._contrasts(self.variables[i])) for i in piece.factors
+            )
             for piece in self.pieces
         )
 
-    def _is_custom(self, i: int) -> bool:
-        return isinstance(self._contrasts(self.variables[i]), CustomContrasts)
-
-    def _contrasts(self, variable: Variable) -> Any:
+    def _contrasts(self, variable: Variable) -> object:
         if self.sum_to_zero:
-            return SumContrasts()
-        given = c_options(variable.expression, self.scope)[0]
-        if isinstance(given, type) and issubclass(given, Contrasts):
-            given = given()
-        if isinstance(given, TreatmentContrasts) and given.base is not TreatmentContrasts().base:
-            given = copy.copy(given)
-            given.base = plain_level(given.base)
-        return given if given is None or isinstance(given, Contrasts) else CustomContrasts(given)
+            return adapter.SUM_TO_ZERO
+        return c_options(variable.expression, self.scope)[0]
 
-    def _contrast(self, variable: Variable, reduced: bool) -> _Contrast:
+    def _contrast(self, variable: Variable, reduced: bool) -> Contrast:
         label, levels = variable.expression.label, variable.levels
         if levels is None:
             if variable.fields is None:
-                return _Contrast([label], [0])
+                return Contrast([label], [0])
             chosen = range(int(reduced), variable.size)
-            return _Contrast([f"{label}[{variable.fields[j]}]" for j in chosen], chosen)
+            return Contrast([f"{label}[{variable.fields[j]}]" for j in chosen], chosen)
         # A lone level keeps its column, which is then reported as collinear instead of vanishing.
         reduced &= len(levels) > 1
         try:
             contrasts = self._contrasts(variable)
             if contrasts is None:
                 mark, chosen = "T." * reduced, range(int(reduced), len(levels))
-                return _Contrast([f"{label}[{mark}{levels[j]}]" for j in chosen], chosen)
-            fields = contrasts.get_coding_column_names(levels, reduced_rank=reduced)
-            form = contrasts.get_factor_format(levels, reduced_rank=reduced)
-            names = [form.format(name=label, field=name) for name in fields]
-            if isinstance(contrasts, TreatmentContrasts):
-                place = dict(zip(levels, range(len(levels))))
-                return _Contrast(names, [place[level] for level in fields])
-            matrix = sparse.csr_array(contrasts.get_coding_matrix(levels, reduced, sparse=True))
-            if matrix.shape[0] != len(levels):
-                raise ValueError("they need a row for each level")
+                return Contrast([f"{label}[{mark}{levels[j]}]" for j in chosen], chosen)
+            return adapter.contrast(contrasts, label, levels, reduced)
         except RegkitError:
             raise
         except Exception as error:
@@ -144,7 +122,6 @@ class Design:
                 f"The contrasts of {label} do not fit its levels, which in the rows used are "
                 f"{listing(levels, 8)}. Choose a reference or contrasts for those. ({error})"
             ) from error
-        return _Contrast(names, range(len(levels)), matrix.astype(float))
 
     @cached_property
     def _columns(self) -> tuple[tuple[str, ...], Array, Coding]:
@@ -164,6 +141,9 @@ class Design:
             labels = reduce(
                 lambda a, b: [f"{x}:{y}" for y in b for x in a], [p.names for p in parts]
             )
+            numeric = [self.variables[i] for i in piece.factors if not self.variables[i].levels]
+            if len(numeric) == 1 and numeric[0].single:
+                single.extend(range(len(names), len(names) + len(labels)))
             names.extend(labels)
             owners.extend([piece.term] * len(labels))
             if any(part.matrix is not None for part in parts):
@@ -191,6 +171,9 @@ class Design:
                     rows,
                     not variable.from_text,
                 )
+                if variable.expression.options is not None:
+                    given = self._contrasts(variable)
+                    adapter.check_contrasts(given, variable.expression.label, variable.size)
         self.check_width(rows, wide)
 
     def check_width(self, rows: int, wide: bool) -> None:
@@ -229,8 +212,7 @@ class Design:
     @property
     def warnings(self) -> list[str]:
         found = [lookalikes(v.expression.label, v.levels) for v in self.variables if v.levels]
-        unnamed = [name for name in self.kinds if name.startswith(("Unnamed: ", "__index_level_"))]
-        if unnamed := [name for name in unnamed if name not in self.formula.text]:
+        if unnamed := [n for n in self.formula.named_like_indexes if n and lacks_header(n)]:
             found.append(
                 f"The . in the formula takes in {listing(unnamed)}, which had no header and may be "
                 "a saved index. If so, read the file with index_col=0 or drop the column."
@@ -253,6 +235,11 @@ class Design:
         ]
         if constants := [f"{k} = {shown(v)}" for k, v in self.scope.items() if np.isscalar(v)]:
             notes.append(f"From the calling code, not the data: {listing(constants, quote=False)}.")
+        if skipped := self.formula.row_numbers:
+            notes.append(
+                f"The . leaves out {listing(skipped)} as saved row numbers. To use such a column, "
+                "name it in the formula."
+            )
         return notes
 
     def with_terms(self, terms: Iterable[int]) -> "Design":
@@ -281,7 +268,10 @@ def _distinct(names: list[str]) -> tuple[str, ...]:
 
 
 def _coding(
-    width: int, places: list[int], matrices: list[tuple[int, Any]], single: tuple[int, ...]
+    width: int,
+    places: list[int],
+    matrices: list[tuple[int, sparse.csr_array]],
+    single: tuple[int, ...],
 ) -> Coding:
     if not matrices:
         return Coding(width, np.array(places), None, single)

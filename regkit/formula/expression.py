@@ -8,6 +8,7 @@ import ast
 import keyword
 import operator
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache, reduce
@@ -16,14 +17,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from regkit.errors import RegkitError
+from regkit.data.columns import plain_level, plain_levels
+from regkit.errors import RegkitError, listing
 from regkit.formula.facts import LEARN, SHARE, Facts
 from regkit.formula.transforms import LEARNING, OTHER, ROW_WISE, SAFE_ATTRIBUTES, power, stateful
+from regkit.formula.watching import Watched
 
-_QUOTED_OR_WORD = re.compile(
-    r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^`]*)`|((?:\w|[^\x00-\x7f\s])+)|(\^)""", re.DOTALL
-)
+_STRING = r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')"""
+_QUOTED_OR_WORD = re.compile(_STRING + r"|`([^`]*)`|((?:\w|[^\x00-\x7f\s])+)|(\^)", re.DOTALL)
 _MASK = re.compile(r"_rk(\d+)_")
+_QUOTED_OR_MASK = re.compile(f"{_STRING}|{_MASK.pattern}", re.DOTALL)
 
 _ARITHMETIC = {
     ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul,
@@ -44,6 +47,12 @@ _COMPARISONS = {
 _ABOUT_MISSING = {"fillna", "isna", "isnull", "notna", "notnull", "isnan", "nan_to_num", "ffill"}
 _ABOUT_ORDER = {"lag", "shift", "cumsum", "rolling", "pct_change", "ewm"}
 
+_LINEAR = {"I", "Q", "offset", "center", "scale", "standardize"}
+_STEPS = {"sign", "floor", "ceil", "round", "where", "minimum", "maximum", "clip"}
+_SUMS, _PRODUCTS = (ast.Add, ast.Sub), (ast.Mult, ast.Div)
+
+KEYS = "keys "  # starts the name of the fact that lists the keys in use of a lookup table
+LINEAR, SMOOTH, STEPPED = range(3)
 CATEGORICAL, OFFSET = "C", "offset"
 _ROLES = {"C": CATEGORICAL, "factor": CATEGORICAL, "offset": OFFSET}
 
@@ -70,7 +79,7 @@ class Masks:
         return ast.parse(self.hide(source, strings=False).strip(), mode="eval").body
 
     def reveal(self, text: str) -> str:
-        return _MASK.sub(lambda match: self.originals[int(match[1])], text)
+        return _QUOTED_OR_MASK.sub(lambda m: m[1] or self.originals[int(m[2])], text)
 
     def name(self, identifier: str) -> str:
         return self.reveal(identifier).replace("`", "")
@@ -91,6 +100,10 @@ class Context:
     mode: str
     single: Collection[str] = ()  # the columns that were stored as float32
 
+    def supplied(self, name: str, default: object = None) -> Any:
+        value = self.scope.get(name, default)
+        return value.value if isinstance(value, Watched) else value
+
 
 Step = Callable[[Context], Any]
 
@@ -110,6 +123,10 @@ class Expression:
     unsafe: str | None = None  # an attribute that a saved model may not use
     run: Step | None = field(default=None, compare=False)
     options: Step | None = field(default=None, compare=False)  # C's contrasts and levels
+    shape: int = LINEAR  # how it responds to a small change in a column
+    lookups: tuple[str, ...] = ()  # the constants that are used only as tables, in ``x.map(table)``
+    sites: tuple[str, ...] = ()  # the function called at each site that can learn facts, or ""
+    implied: bool = False  # its ``C`` was not written, but follows from standing after the bar
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self.run is None:
@@ -120,7 +137,7 @@ class Expression:
 def lookup(name: str, role: str | None = None) -> Expression:
     """A column as it is. One named like the intercept keeps its backticks."""
     label = "`Intercept`" if name == "Intercept" else name
-    return Expression(label, quoted(name), (name,), name, role)
+    return Expression(label, quoted(name), (name,), name, role, implied=True)
 
 
 def _number(value: Any) -> Any:
@@ -144,13 +161,23 @@ def _defined(value: Any) -> Any:
     return value
 
 
+def _continues(node: ast.BinOp) -> bool:
+    """Whether the left operand is a sum, product or the like that needs no brackets here."""
+    left = getattr(node.left, "op", None) if isinstance(node.left, ast.BinOp) else None
+    kinds = (_SUMS, _PRODUCTS, ast.BitAnd, ast.BitOr)
+    return any(isinstance(node.op, kind) and isinstance(left, kind) for kind in kinds)
+
+
 class _Compiler:
     def __init__(self, source: str, names: Collection[str]) -> None:
         self.source, self.names, self.masks = source, names, Masks()
         self.columns: dict[str, None] = {}
         self.calls: dict[str, None] = {}
-        self.constants: dict[str, None] = {}
-        self.row_wise, self.sites, self.reads = True, 0, 0
+        self.constants: Counter[str] = Counter()
+        self.lookups: Counter[str] = Counter()
+        self.shape = LINEAR
+        self.row_wise, self.reads = True, 0
+        self.sites: list[str] = []
         self.unsafe: str | None = None
 
     def refuse(self, problem: str) -> RegkitError:
@@ -164,7 +191,7 @@ class _Compiler:
                 "this is not valid Python. Put backticks round a column's name that has spaces or "
                 "symbols or is a Python keyword, as in log(`hourly wage`)."
             ) from error
-        label, role, options = self.label(tree), None, None
+        label, role, options = self.label(), None, None
         if isinstance(tree, ast.Call) and getattr(tree.func, "id", None) in _ROLES:
             role = _ROLES[tree.func.id]  # type: ignore[attr-defined]
             if not tree.args or (role == OFFSET and len(tree.args) + len(tree.keywords) > 1):
@@ -180,13 +207,20 @@ class _Compiler:
         return Expression(
             label, self.source, columns, self.column_of(tree, columns), role, tuple(self.calls),
             tuple(self.constants), self.row_wise, self.unsafe, run, options,
+            self.shape if self.row_wise else STEPPED,
+            tuple(name for name, uses in self.lookups.items() if uses == self.constants[name]),
+            tuple(self.sites),
         )  # fmt: skip
 
-    def label(self, tree: ast.expr) -> str:
+    def label(self) -> str:
         def name(match: re.Match[str]) -> str:
             is_name = _MASK.fullmatch(match[3] or "")
             return quoted(self.masks.name(match[3])) if is_name else match[0]
 
+        tree = self.masks.parse(self.source)
+        for node in reversed(list(ast.walk(tree))):  # unparse alone would recurse down a long sum
+            if isinstance(node, ast.BinOp) and _continues(node):
+                node.left = ast.Name(ast.unparse(node.left))
         return _QUOTED_OR_WORD.sub(name, ast.unparse(tree))
 
     def dotted(self, node: ast.expr) -> str | None:
@@ -221,21 +255,28 @@ class _Compiler:
         steps = [self.compile(node or ast.Constant(None)) for node in nodes]
         return lambda context: function(*[step(context) for step in steps])
 
-    def operation(self, symbol: ast.AST, *operands: ast.expr) -> Step:
+    def operation(self, symbol: ast.AST, *operands: ast.expr) -> Callable[..., Any]:
         if type(symbol) in _LOGIC:
-            logic = _LOGIC[type(symbol)]
+            logic, self.shape = _LOGIC[type(symbol)], STEPPED
 
             def combine(*values: Any) -> Any:
                 truths = list(map(_truth, values))
                 return reduce(logic, truths) if truths[1:] else logic(*truths)
 
-            return self.apply(combine, *operands)
+            return combine
         if isinstance(symbol, ast.Pow) and isinstance(operands[1], ast.Compare):
             raise self.refuse("^ is a power here. For 'one but not both', write != instead.")
         if type(symbol) not in _ARITHMETIC:
             raise self.refuse("the operators @, << and >> cannot be used. Write the sum out.")
+        scaled = operands[1:] if isinstance(symbol, ast.Div) else operands
+        if isinstance(symbol, ast.FloorDiv | ast.Mod):
+            self.shape = STEPPED
+        elif isinstance(symbol, ast.Pow) or (
+            isinstance(symbol, _PRODUCTS) and not any(isinstance(o, ast.Constant) for o in scaled)
+        ):
+            self.shape = max(self.shape, SMOOTH)
         function: Any = _ARITHMETIC[type(symbol)]
-        return self.apply(lambda *values: function(*map(_number, values)), *operands)
+        return lambda *values: function(*map(_number, values))
 
     def compile_constant(self, node: ast.Constant) -> Step:
         self.row_wise &= not isinstance(node.value, str)  # text compares with dates as a Series
@@ -243,17 +284,26 @@ class _Compiler:
 
     def compile_name(self, node: ast.Name) -> Step:
         name = self.masks.name(node.id)
-        self.constants[name] = None
-        return lambda context: context.scope[name] if name in context.scope else OTHER[name]
+        self.constants[name] += 1
+        return lambda context: context.supplied(name) if name in context.scope else OTHER[name]
 
     def compile_binop(self, node: ast.BinOp) -> Step:
-        return self.operation(node.op, node.left, node.right)
+        chain = [node]  # run as a loop, however long the sum
+        while _continues(chain[-1]):
+            chain.append(chain[-1].left)  # type: ignore[arg-type]
+        first = self.compile(chain[-1].left)
+        links = [
+            (self.operation(n.op, n.left, n.right), self.compile(n.right)) for n in chain[::-1]
+        ]
+        return lambda context: reduce(
+            lambda value, link: link[0](value, link[1](context)), links, first(context)
+        )
 
     def compile_unaryop(self, node: ast.UnaryOp) -> Step:
-        return self.operation(node.op, node.operand)
+        return self.apply(self.operation(node.op, node.operand), node.operand)
 
     def compile_boolop(self, node: ast.BoolOp) -> Step:
-        return self.operation(node.op, *node.values)
+        return self.apply(self.operation(node.op, *node.values), *node.values)
 
     def compile_compare(self, node: ast.Compare) -> Step:
         if not all(type(symbol) in _COMPARISONS for symbol in node.ops):
@@ -264,6 +314,7 @@ class _Compiler:
                 "Python applies & and | before comparisons. Put each comparison in brackets, as in "
                 "(a == 1) & (b > 2)."
             )
+        self.shape = STEPPED
         tests: list[Any] = [_COMPARISONS[type(symbol)] for symbol in node.ops]
 
         def compare(*values: Any) -> Any:
@@ -275,13 +326,14 @@ class _Compiler:
 
         def run(context: Context) -> Any:
             values = [step(context) for step in steps]
-            if not columns.isdisjoint(context.single):  # 0.2 must equal a float32 column's 0.2
-                values = [float(np.float32(v)) if isinstance(v, float) else v for v in values]
+            if not columns.isdisjoint(context.single):  # a bound may be one of its own values
+                values = [plain_level(np.float32(v)) if isinstance(v, float) else v for v in values]
             return compare(*values)
 
         return run
 
     def compile_ifexp(self, node: ast.IfExp) -> Step:
+        self.shape = STEPPED
         return self.apply(np.where, node.test, node.body, node.orelse)
 
     def compile_list(self, node: ast.List) -> Step:
@@ -340,22 +392,33 @@ class _Compiler:
             )
         if isinstance(node.func, ast.Name) and name in _ROLES:
             raise self.refuse(f"{name}(...) must be the outermost call of its term.")
+        if name not in _LINEAR:
+            self.shape = max(self.shape, STEPPED if name in _STEPS else SMOOTH)
         return self.summarising(node, lambda: self.call(node))
 
     def call(self, node: ast.Call) -> Step:
-        self.sites += 1
-        site, name, find = self.sites, "", None
+        self.sites.append(getattr(node.func, "id", ""))
+        site, name, find = len(self.sites), "", None
         if isinstance(node.func, ast.Name):
             name = self.masks.name(node.func.id)
             self.calls[name] = None
             self.row_wise &= name in ROW_WISE or name in LEARNING
         else:
             find = self.compile(node.func)
-        arguments = self.arguments(node.args, node.keywords)
+        arguments, table = self.arguments(node.args, node.keywords), None
+        if getattr(node.func, "attr", "") == "map" and isinstance(
+            next(iter(node.args), 0), ast.Name
+        ):
+            self.lookups[table := self.dotted(node.args[0]) or ""] += 1
 
         def run(context: Context) -> Any:
-            own: Any = find(context) if find else context.scope.get(name)
+            own: Any = find(context) if find else context.supplied(name)
             positional, named = arguments(context)
+            if table and type(context.scope.get(table)) in (dict, pd.Series):
+                keys = plain_levels(own.__self__.dropna().unique())
+                Facts(context.known, site, context.mode).distinct(f"{KEYS}{table} {site}", keys)
+                if absent := set(keys).difference(map(plain_level, positional[0].keys())):
+                    raise ValueError(f"{table} has no entry for {listing(sorted(absent, key=str))}")
             if own is None and name in LEARNING:
                 learning = LEARNING[name]
             elif getattr(own, "__is_stateful_transform__", False) is True:
@@ -373,8 +436,8 @@ class _Compiler:
         reads, step = self.reads, build()
         if self.reads == reads:
             return step
-        self.sites += 1
-        site = self.sites
+        self.sites.append("")
+        site = len(self.sites)
 
         def run(context: Context) -> Any:
             if (key := f"{site}.1") in context.known:

@@ -7,11 +7,13 @@ which merges the shares and runs the transform again.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from regkit.arrays import Array
+from regkit.data.columns import Level
 from regkit.errors import RegkitError
 
 LEARN, SHARE, APPLY, PREDICT = "learn", "share", "apply", "predict"
@@ -44,7 +46,9 @@ class Facts:
         self._asked += 1
         return f"{self.site}.{self._asked}"
 
-    def _fact(self, share: Callable[[], Array], merge: Callable[[Any, Any], Any]) -> list[float]:
+    def _fact(
+        self, share: Callable[[], Array], merge: Callable[[Array, Array], Array]
+    ) -> list[float]:
         key = self._next_key()
         if self.mode == SHARE and key not in self.known:
             raise Unlearned(key, share(), merge, np.ndarray.tolist)
@@ -66,6 +70,13 @@ class Facts:
 
     def totals(self, sums: Callable[[], Sequence[float]]) -> list[float]:
         return self._fact(lambda: np.array(sums()), np.add)
+
+    def distinct(self, key: str, values: list[Level]) -> None:
+        """Note which values occur."""
+        if self.mode == SHARE and key not in self.known:
+            raise Unlearned(key, set(values), set.union, partial(sorted, key=str))
+        if self.mode == LEARN:
+            self.known[key] = sorted(values, key=str)
 
     def quantiles(self, x: Array, shares: Array) -> list[float]:
         key = self._next_key()
@@ -100,7 +111,7 @@ class _QuantileSearch:
     bits: int = 0
     prefixes: tuple[int, ...] = (0,)
     ranks: tuple[int, ...] = ()
-    fractions: Any = None
+    fractions: Array | float = 0.0
 
     def histograms(self, x: Array) -> Array:
         raw = np.ascontiguousarray(x).view(np.uint64)

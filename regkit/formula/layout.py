@@ -7,16 +7,13 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
-from formulaic import Formula as Terms
-from formulaic.parser.types import Factor
-from formulaic.parser.types import Term as FormulaicTerm
-from formulaic.transforms import C
 
 from regkit import limits
 from regkit.arrays import Array
 from regkit.errors import RegkitError
-from regkit.formula.parsing import Formula, Term
+from regkit.formula.adapter import crossing
+from regkit.formula.parsing import Formula
+from regkit.formula.terms import Term
 from regkit.formula.variables import Variable
 
 
@@ -60,29 +57,12 @@ def _pieces(
         if alone:
             margins = tuple([m for m in margins if len(m) < len(own)])
         covered.update([(numeric, frozenset(own))] if alone else subsets.values())
-        parts = _coding(len(own), margins) if own[1:] else [[(0, bool(margins))] * len(own)]
+        parts = crossing(len(own), margins) if own[1:] else [[(0, bool(margins))] * len(own)]
         for part in parts:
             reduced = {own[n]: flag for n, flag in part}
             factors = tuple([i for i in term if i in reduced or i not in spanning])
             pieces.append(Piece(number, factors, tuple([reduced.get(i, False) for i in factors])))
     return tuple(pieces)
-
-
-@lru_cache(maxsize=1024)
-def _coding(count: int, margins: tuple[Term, ...]) -> list[list[tuple[int, bool]]]:
-    """Ask formulaic, on one stand-in row, how to code a product of factors after its margins."""
-    terms = [
-        FormulaicTerm([Factor(f"v{i}") for i in term] or [Factor("1", eval_method="literal")])
-        for term in (*margins, range(count))
-    ]
-    row = {f"v{i}": C(np.zeros(1), levels=[0, 1]) for i in range(count)}
-    matrix = Terms(terms, _ordering="none").get_model_matrix(
-        pd.DataFrame(index=[0]), context=row, output="numpy"
-    )
-    return [
-        [(int(scoped.factor.expr[1:]), scoped.reduced) for scoped in part.factors]
-        for part in matrix.model_spec.structure[-1].scoped_terms
-    ]
 
 
 Product = tuple[tuple[int, int], ...]  # (variable, which of its columns), to be multiplied

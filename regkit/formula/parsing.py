@@ -1,20 +1,16 @@
 """From a formula's text to its terms, refusing what would silently mean something else."""
 
 import itertools
-import math
 import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any
-
-from formulaic.errors import FormulaicError
-from formulaic.parser import DefaultFormulaParser
-from formulaic.parser.algos.tokenize import tokenize
 
 from regkit import limits
+from regkit.data.levels import named_like_an_index
 from regkit.data.table import unknown_column
 from regkit.errors import RegkitError, suggestion
+from regkit.formula import adapter
 from regkit.formula.expression import (
     CATEGORICAL,
     OFFSET,
@@ -23,12 +19,9 @@ from regkit.formula.expression import (
     lookup,
     parse_expression,
 )
+from regkit.formula.terms import Expander, Term, Terms, distinct
 from regkit.runtime import cached_property
 
-Term = tuple[int, ...]  # positions among the formula's expressions; () is the intercept
-Terms = dict[frozenset[int], Term]
-
-_PARSER = DefaultFormulaParser(feature_flags=set())
 _DOT = re.compile(r"(?<![\w.)\]])\.(?![\w.])")
 _EXAMPLE = "as in 'wage ~ educ + C(job)'"
 
@@ -63,6 +56,10 @@ class Formula:
         return tuple(e for e in self.expressions if e.run is not None)
 
     @cached_property
+    def named_like_indexes(self) -> tuple[str, ...]:
+        return tuple(filter(named_like_an_index, self.dotted))
+
+    @cached_property
     def containing(self) -> list[list[int]]:
         """For each term, the terms of which it is a margin."""
         having: dict[int, set[int]] = {}
@@ -81,10 +78,8 @@ class Formula:
         """The positions of terms that the user names, however they are spaced or ordered."""
         if not names:
             return []
-        found, places = (
-            [],
-            {frozenset(self.label((i,)) for i in t): n for n, t in enumerate(self.terms)},
-        )
+        found = []
+        places = {frozenset(self.label((i,)) for i in t): n for n, t in enumerate(self.terms)}
         for name in [names] if isinstance(names, str) else names:
             if name in self.labels:
                 found.append(self.labels.index(name))
@@ -125,7 +120,7 @@ class Formula:
 def enclosed(expression: Expression, brackets: str = "{}") -> str:
     """Source that was written in braces needs them back."""
     source = expression.source
-    if expression.run is None or len(list(tokenize(Masks().hide(source, strings=True)))) == 1:
+    if expression.run is None or len(adapter.tokens(Masks().hide(source, strings=True))) == 1:
         return source
     return brackets[0] + source + brackets[1]
 
@@ -146,40 +141,20 @@ def _compacted(formula: Formula) -> Formula:
     )
 
 
-def _terms(terms: Iterable[Term]) -> Terms:
-    found: Terms = {}
-    for term in terms:
-        found.setdefault(frozenset(term), term)
-    return found
-
-
-class _Parser:
-    """formulaic reads the syntax, with stand-ins for variables; terms are expanded here."""
+class _Parser(Expander):
+    """Checks the text and names its variables; formulaic then reads the syntax."""
 
     def __init__(self, text: str, names: Sequence[str]) -> None:
-        self.text, self.names, self.known, self.masks = text, names, frozenset(names), Masks()
-        self.expressions: list[Expression] = []
+        super().__init__(text)
+        self.names, self.known, self.masks = names, frozenset(names), Masks()
         self.places: dict[tuple[str, str | None, bool], int] = {}
-        self.dot: Terms | None = None
         self.named: set[str] = set()  # the columns that the text itself names
 
-    def refuse(self, problem: str) -> RegkitError:
-        text = self.text if len(self.text) < 200 else self.text[:200] + " ..."
-        return RegkitError(f"In the formula {text!r}: {problem}")
-
     def tokens(self) -> list[tuple[str, str]]:
-        """The kind and text of each token, with ``~`` and ``|`` apart from other operators."""
-        found: list[tuple[str, str]] = []
         try:
-            for token in tokenize(self.masks.hide(self.text, strings=True)):
-                kind = token.kind.value if token.kind else "value"
-                if kind == "operator":
-                    found.extend((kind, part) for part in re.split("([~|])", token.token) if part)
-                else:
-                    found.append((kind, token.token))
-        except FormulaicError as error:
-            raise self.refuse("a bracket, quote or backtick is not closed. Close it.") from error
-        return found
+            return adapter.tokens(self.masks.hide(self.text, strings=True))
+        except SyntaxError as error:
+            raise self.refuse(error.msg) from error
 
     def add(self, expression: Expression) -> int:
         key = expression.label, expression.role, expression.run is None
@@ -190,9 +165,6 @@ class _Parser:
 
     def labels(self, term: Term) -> frozenset[str]:
         return frozenset(self.expressions[i].label for i in term)
-
-    def show(self, terms: Terms) -> str:
-        return " + ".join(":".join(self.expressions[i].source for i in t) for t in terms.values())
 
     def variable(self, kind: str, masked: str) -> Expression:
         source = self.masks.reveal(masked)
@@ -234,110 +206,19 @@ class _Parser:
             previous = kind
         if parts and parts[-1] in ("+", "-"):
             raise self.refuse(f"a term is missing after the last {parts[-1]}.")
-        try:
-            tree = _PARSER.get_ast(" ".join(parts))
-        except (AttributeError, LookupError) as error:  # how formulaic meets "(a]"
-            raise self.refuse("its brackets do not match. Pair each ( with a ).") from error
-        except FormulaicError as error:
-            reason = re.sub(r" `?v\d+`?", "", str(error).splitlines()[0]).rstrip(".")
-            raise self.refuse(f"{reason}. Join terms with +, -, :, * or /, {_EXAMPLE}.") from error
-        return self.expand(tree)
-
-    def expand(self, node: Any) -> Terms:
-        steps = []
-        while hasattr(node, "operator") and len(node.args) == 2:  # long sums would recurse deeply
-            steps.append(node)
-            node = node.args[0]
-        terms = self.operand(node)
-        for step in reversed(steps):
-            symbol = step.operator.symbol
-            if symbol in ("**", "^"):
-                terms = self.power(terms, step.args[1], symbol)
-            else:
-                terms = self.combine(symbol, terms, self.expand(step.args[1]))
-        return terms
-
-    def operand(self, node: Any) -> Terms:
-        if hasattr(node, "operator"):
-            if not node.args:
-                raise self.refuse("a . must stand alone as a term.")
-            terms = self.expand(node.args[0])
-            return terms if node.operator.symbol == "+" else {}
-        if node.token == "dot":
-            if self.dot is None:
-                raise self.refuse("a . can stand only among the regressors.")
-            return dict(self.dot)
-        if node.token.startswith("v"):
-            return _terms([(int(node.token[1:]),)])
-        if node.token != "1":
-            raise self.refuse(
-                f"the number {node.token} means nothing here. Put arithmetic inside I(), "
-                f"as in I(x / {node.token})."
-            )
-        return _terms([()])
-
-    def combine(self, symbol: str, left: Terms, right: Terms) -> Terms:
-        if symbol == "+":
-            left.update({key: term for key, term in right.items() if key not in left})
-        elif symbol == "-":
-            removed = [left.pop(key) for key in right if key in left]
-            # The dot may already have skipped a column that is then removed by name.
-            by_name = all(
-                len(t) == 1 and self.expressions[t[0]].run is None for t in right.values()
-            )
-            if not removed and any(right) and not (by_name and self.dot is not None):
+        for at, part in enumerate(parts):  # formulaic would ignore these
+            removes_intercept = part == "0" or (part == "1" and parts[at - 1].endswith("-"))
+            if removes_intercept and parts[:at].count("(") > parts[:at].count(")"):
                 raise self.refuse(
-                    f"- removes terms, and {self.show(right)} is not among them. For a "
-                    f"difference, write I(a - {self.show(right)})."
+                    "write 0 or - 1 outside the brackets to remove the intercept, or I(x - 1) to "
+                    "subtract."
                 )
-        elif symbol in ("/", "in"):
-            left, right = (left, right) if symbol == "/" else (right, left)
-            whole = tuple({i: None for term in left.values() for i in term})
-            return self.combine("+", left, self.product(_terms([whole]), right))
-        else:
-            if len(left) == 1 and left.keys() == right.keys() and any(left):
-                raise self.square_refusal(left, f"{symbol}{self.show(left)}", "2")
-            product = self.product(left, right)
-            if symbol == ":":
-                return product
-            return self.combine("+", self.combine("+", left, right), product)
-        return left
+        try:
+            return self.expand(adapter.syntax_tree(" ".join(parts)))
+        except SyntaxError as error:
+            raise self.refuse(error.msg) from error
 
-    def product(self, left: Terms, right: Terms) -> Terms:
-        self.check_size(len(left) * len(right), left)
-        return _terms(tuple(dict.fromkeys(a + b)) for a in left.values() for b in right.values())
-
-    def power(self, base: Terms, exponent: Any, symbol: str) -> Terms:
-        text = getattr(exponent, "token", "")
-        if len(base) < 2:
-            raise self.square_refusal(base, symbol + text, text or "2")
-        if not text.isdecimal() or len(text) > 9 or int(text) < 1:
-            raise self.refuse(f"{symbol} takes a positive whole number, as in (a + b + c)**2.")
-        degree, size = min(int(text), len(base)), 0
-        for order in range(1, degree + 1):
-            size += math.comb(len(base), order)
-            self.check_size(size, base)
-        terms, parts = base, list(base.values())
-        for _ in range(degree - 1):
-            terms = _terms(tuple(dict.fromkeys(a + b)) for a in terms.values() for b in parts)
-        return terms
-
-    def square_refusal(self, base: Terms, written: str, exponent: str) -> RegkitError:
-        x = self.show(base) or "x"
-        return self.refuse(
-            f"{x}{written} is an interaction, which would mean just {x}. "
-            f"For a power, write I({x}**{exponent})."
-        )
-
-    def check_size(self, size: int, terms: Terms) -> None:
-        if size > limits.INTERACTIONS:
-            start = self.show(dict(list(terms.items())[:4]))
-            raise self.refuse(
-                f"the interactions of {start} + ... come to more than {limits.INTERACTIONS:,} "
-                "terms, the limit. Use a lower order, as in (a + b + c)**2, or fewer variables."
-            )
-
-    def split(self) -> tuple[Expression, list[Any], list[Any] | None]:
+    def split(self) -> tuple[Expression, list[tuple[str, str]], list[tuple[str, str]] | None]:
         tokens = self.tokens()
         tildes = [i for i, token in enumerate(tokens) if token == ("operator", "~")]
         if len(tildes) != 1:
@@ -375,6 +256,7 @@ class _Parser:
                 return self.add(lookup(expression.columns[0], CATEGORICAL))
             if expression.role is None:
                 expression = parse_expression(f"C({expression.source})", self.known)
+                expression = replace(expression, implied=True)
             return self.add(expression)
 
         terms = [term for term in self.terms(tokens).values() if term]
@@ -394,7 +276,7 @@ class _Parser:
                 raise self.refuse(
                     f". stands for more than {limits.TERMS:,} terms. Use fewer columns."
                 )
-            self.dot = _terms((self.add(lookup(name)),) for name in free)
+            self.dot = distinct((self.add(lookup(name)),) for name in free)
         found = self.terms(right)
         terms: list[Term] = []
         offset_terms: list[Term] = []

@@ -4,17 +4,22 @@ import copy
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
-from formulaic.transforms import TRANSFORMS
 
 from regkit import limits
 from regkit.arrays import Array
 from regkit.data.columns import Column
 from regkit.errors import check_choice, check_count, counted, warn
+from regkit.formula.adapter import CONTRASTS, CUBIC_SPLINES
 from regkit.formula.facts import LEARN, PREDICT, Facts
+
+Values: TypeAlias = Array | pd.Series
+
+# The squared length at which what is left of a unit column is only rounding.
+_NOTHING_LEFT = 1e-16
 
 
 @dataclass(frozen=True)
@@ -30,7 +35,7 @@ def _numbered(columns: Sequence[Array] | Array, first: int = 1, spans: bool = Fa
     return Basis(list(columns), tuple(map(str, range(first, first + len(columns)))), spans)
 
 
-def as_floats(x: Any) -> Array:
+def as_floats(x: Values) -> Array:
     """The argument of a transform, which must not hide an undefined value from the caller."""
     if isinstance(x, pd.Series):
         column = Column("the argument", x)
@@ -45,11 +50,19 @@ def as_floats(x: Any) -> Array:
     return values
 
 
-def _check_size(setting: str, value: Any, least: int) -> None:
+def _check_size(setting: str, value: int, least: int) -> None:
     check_count(setting, value, least)
     if value > limits.BASIS_COLUMNS:
         raise ValueError(
             f"{setting} is past the limit of {limits.BASIS_COLUMNS}; use a smaller one"
+        )
+
+
+def _check_cells(x: Values, columns: int) -> None:
+    if len(x) * columns > limits.BASIS_CELLS:
+        raise ValueError(
+            f"{len(x):,} rows of {columns} columns are past the limit of {limits.BASIS_CELLS:,} "
+            "cells; use fewer columns, or a Dask frame"
         )
 
 
@@ -63,7 +76,9 @@ def power(base: Any, exponent: Any) -> Any:
     return base**exponent
 
 
-def scale(facts: Facts, x: Any, center: Any = True, scale: Any = True, ddof: float = 1) -> Array:
+def scale(
+    facts: Facts, x: Values, center: float = True, scale: float = True, ddof: float = 1
+) -> Array:
     values = as_floats(x)
     count, mean, squares = facts.spread(values)
     middle = mean if center is True else float(center)
@@ -72,17 +87,17 @@ def scale(facts: Facts, x: Any, center: Any = True, scale: Any = True, ddof: flo
     return (values - middle) / (scale or 1.0)  # a constant stays a column of zeros
 
 
-def center(facts: Facts, x: Any) -> Array:
+def center(facts: Facts, x: Values) -> Array:
     return scale(facts, x, scale=False)
 
 
 def standardize(
-    facts: Facts, x: Any, center: bool = True, rescale: bool = True, ddof: float = 0
+    facts: Facts, x: Values, center: bool = True, rescale: bool = True, ddof: float = 0
 ) -> Array:
     return scale(facts, x, center, rescale, ddof)
 
 
-def winsorize(facts: Facts, x: Any, lower: float = 0.01, upper: float | None = None) -> Array:
+def winsorize(facts: Facts, x: Values, lower: float = 0.01, upper: float | None = None) -> Array:
     upper = 1 - lower if upper is None else upper
     if not 0 <= lower < upper <= 1:
         raise ValueError("it takes two increasing quantiles, as in winsorize(x, 0.05, 0.95)")
@@ -91,8 +106,9 @@ def winsorize(facts: Facts, x: Any, lower: float = 0.01, upper: float | None = N
     return np.clip(values, low, high)
 
 
-def poly(facts: Facts, x: Any, degree: int = 1, raw: bool = False) -> Basis:
+def poly(facts: Facts, x: Values, degree: int = 1, raw: bool = False) -> Basis:
     _check_size("degree", degree, 1)
+    _check_cells(x, degree)
     if raw:
         return _numbered([power(as_floats(x), n) for n in range(1, degree + 1)], first=0)
     values = as_floats(x)
@@ -103,7 +119,7 @@ def poly(facts: Facts, x: Any, degree: int = 1, raw: bool = False) -> Basis:
     for _ in range(degree):  # the three-term recurrence of orthonormal polynomials
         new = (z - middle) * column - norm * before
         square, moment = facts.totals(lambda new=new: (new @ new, (z * new) @ new))  # type: ignore[misc]
-        if square < 1e-16:
+        if square < _NOTHING_LEFT:
             raise ValueError(
                 f"degree {degree} needs more than {counted(len(columns) + 1, 'distinct value')}; "
                 "lower the degree"
@@ -121,6 +137,7 @@ def _spline(
 
     if inner is not None and knots is not None:
         raise ValueError("give df or knots, not both")
+    _check_cells(x, degree + (inner or len(() if knots is None else knots)))
     if None in bounds:
         bounds = [seen if given is None else given for given, seen in zip(bounds, facts.range(x))]
     if knots is None:
@@ -138,9 +155,9 @@ def _spline(
 
 def bs(
     facts: Facts,
-    x: Any,
+    x: Values,
     df: int | None = None,
-    knots: Any = None,
+    knots: Sequence[float] | None = None,
     degree: int = 3,
     include_intercept: bool = False,
     lower_bound: float | None = None,
@@ -170,9 +187,9 @@ def bs(
 
 def ns(
     facts: Facts,
-    x: Any,
+    x: Values,
     df: int | None = None,
-    knots: Any = None,
+    knots: Sequence[float] | None = None,
     lower_bound: float | None = None,
     upper_bound: float | None = None,
 ) -> Basis:
@@ -203,16 +220,28 @@ def stateful(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _cubic(name: str) -> Callable[..., Basis]:
-    def call(facts: Facts, x: Any, df: int | None = None, *rest: Any, **keywords: Any) -> Basis:
+    def call(
+        facts: Facts,
+        x: Values,
+        df: int | None = None,
+        knots: Sequence[float] | None = None,
+        lower_bound: float | None = None,
+        upper_bound: float | None = None,
+        constraints: Array | str | None = None,
+        **others: object,
+    ) -> Basis:
         if df is not None:
             _check_size("df", df, 1)
-        columns = stateful(TRANSFORMS[name])(facts, as_floats(x), df, *rest, **keywords)
-        return _numbered(list(columns.values()), spans=keywords.get("constraints") is None)
+        _check_cells(x, df or len(() if knots is None else knots))
+        columns = stateful(CUBIC_SPLINES[name])(
+            facts, as_floats(x), df, knots, lower_bound, upper_bound, constraints, **others
+        )
+        return _numbered(list(columns.values()), spans=constraints is None)
 
     return call
 
 
-def log(x: Any, base: float | None = None) -> Any:
+def log(x: Values, base: float | None = None) -> Any:
     natural = np.log(x * 1.0)  # a boolean would give float16
     return natural if base is None else natural / np.log(base)
 
@@ -223,7 +252,7 @@ def _extreme(of_rows: Callable[..., Any], of_pair: Callable[..., Any]) -> Callab
 
 LEARNING: dict[str, Callable[..., Any]] = {
     **{f.__name__: f for f in (center, scale, standardize, winsorize, poly, bs, ns)},
-    **{name: _cubic(name) for name in ("cr", "cs", "cc")},
+    **{name: _cubic(name) for name in CUBIC_SPLINES},
 }
 
 ROW_WISE: dict[str, Callable[..., Any]] = {
@@ -242,7 +271,7 @@ ROW_WISE: dict[str, Callable[..., Any]] = {
 }  # fmt: skip
 
 OTHER: dict[str, Any] = {
-    **{name: TRANSFORMS[name] for name in ("Treatment", "Sum", "Helmert", "Diff", "Poly", "contr")},
+    **CONTRASTS,
     **{f.__name__: f for f in (len, int, float, str, bool)},
     "np": np,
     "numpy": np,

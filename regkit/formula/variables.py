@@ -2,8 +2,10 @@
 
 import copy
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from contextlib import ExitStack
+from dataclasses import InitVar, dataclass, field
+from datetime import tzinfo
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,6 +21,8 @@ from regkit.data.columns import (
     TEXT,
     Coded,
     Column,
+    Labels,
+    Level,
     narrowed,
     plain_level,
     plain_levels,
@@ -27,14 +31,32 @@ from regkit.data.columns import (
     tidied,
     used_levels,
 )
+from regkit.data.dtypes import as_typed, zone_name
 from regkit.data.levels import disguise, too_many_levels
 from regkit.data.table import Table
 from regkit.errors import RegkitError, listing, shown
-from regkit.formula.expression import CATEGORICAL, Context, Expression, quoted
+from regkit.formula.expression import CATEGORICAL, SMOOTH, STEPPED, Context, Expression, quoted
 from regkit.formula.facts import APPLY, LEARN, SHARE, Unlearned
 from regkit.formula.transforms import Basis
+from regkit.formula.watching import Watched
 
 Values = list[Array]  # a variable's columns, or its codes; as long as the table
+
+
+# A function may round differently for a few rows than for many: by this much of a value, or of
+# the largest value where it cancels.
+_SAME_VALUE, _SAME_ZERO = 1e-9, 1e-12
+_PROBE_ROWS = 9
+_ROWS_FOR_FRACTIONS = 1000  # a column that has fractions shows some by then
+
+
+class Probe(NamedTuple):
+    """What the caller's function gave for a few rows. It notices what `Watched` cannot see, such
+    as a change to a file."""
+
+    inputs: dict[str, pd.Series]
+    facts: dict[str, Any]
+    output: Column | Basis
 
 
 @dataclass(slots=True)
@@ -43,23 +65,28 @@ class Variable:
 
     expression: Expression
     facts: dict[str, Any] = field(default_factory=dict)
-    levels: list[Any] | None = None
+    levels: list[Level] | None = None
     fields: tuple[str, ...] | None = None  # names for the columns of a basis
     spans: bool = False  # whether the columns or the dummies add up to a constant
     from_text: bool = False  # categorical only because its values are text
-    order: list[Any] | None = None  # the order of all possible levels, where it is not sorted
+    order: list[Level] | None = None  # the order of all possible levels, where it is not sorted
     single: bool = False  # stored as float32
-    witness: Any = None  # what the caller's functions gave for a few rows, to notice a change
+    # Of each date column, with "" for none.
+    zones: dict[str, str | tzinfo] = field(default_factory=dict)
+    probe: Probe | None = None
+    witness: InitVar[None] = None
 
     @property
     def size(self) -> int:
         return len(self.levels or self.fields or (0,))
 
 
-def c_options(expression: Expression, scope: Mapping[str, Any]) -> tuple[Any, Any]:
+def c_options(
+    expression: Expression, scope: Mapping[str, Any]
+) -> tuple[object, list[Level] | None]:
     """The contrasts and levels given to ``C``."""
 
-    def bind(contrasts: Any = None, *, levels: Any = None) -> tuple[Any, Any]:
+    def bind(contrasts: object = None, *, levels: Labels | None = None) -> tuple[object, Any]:
         return contrasts, None if levels is None else [plain_level(level) for level in levels]
 
     if expression.options is None or expression.role != CATEGORICAL:
@@ -90,9 +117,17 @@ class Evaluator:
     ) -> tuple[Variable, Values]:
         """Evaluate on training rows. `use` is "term", "number" or "absorbed"."""
         variable, values = self._settle(expression, facts, mode, use)
-        if any(name in self.scope for name in expression.calls):
+        for name in expression.columns:
+            if (column := self.table.column(name)).kind == DATE:
+                zone = column.series.dt.tz
+                reads_clock = variable.levels is not None or not expression.row_wise
+                variable.zones[name] = (
+                    (zone_name(zone) or zone if reads_clock else "UTC") if zone else ""
+                )
+        if self.scope and self._watched(expression):
             inputs = self._few_inputs(expression, self._spread(), facts)
-            variable.witness = inputs, self._run(expression, copy.deepcopy(inputs), facts, APPLY)
+            output = self._run(expression, copy.deepcopy(inputs), facts, APPLY)
+            variable.probe = Probe(inputs, facts, output)
         return variable, values
 
     def _settle(
@@ -108,9 +143,12 @@ class Evaluator:
             expression.role == CATEGORICAL or found.kind in (TEXT, CATEGORY, FLAG)
         ):
             values = self._numbers(expression, found)
-            return Variable(expression, facts, single=values[0].dtype == np.float32), values
+            single = values[0].dtype == np.float32 or self._keeps_rounding(expression)
+            return Variable(expression, facts, single=single), values
         coded, positions = self._coded(expression, found)
         used = used_levels(coded, positions)
+        if use == "absorbed" and expression.implied and coded.levels.dtype.kind in "fO":
+            _check_whole(expression, found, coded.levels.take(used))
         if len(used) > limits.COLUMNS and use == "term":
             if expression.role is None and (problem := disguise(found.name, coded.levels[:500])):
                 raise RegkitError(f"{problem}.")
@@ -131,15 +169,11 @@ class Evaluator:
     def apply(self, variable: Variable, mode: str, relearn: bool = False) -> Values:
         """Evaluate with the variable's levels and facts; with `relearn`, learn those facts."""
         expression = variable.expression
-        if variable.witness is not None and not relearn:
-            inputs, before = variable.witness
-            now = self._run(expression, copy.deepcopy(inputs), variable.facts, APPLY)
-            if not _agree(before, slice(None), now):
-                raise RegkitError(
-                    f"{expression.label} no longer gives what it gave in the fit: a variable that "
-                    "the function reads has changed. Pass that variable as an argument."
-                )
-        found = self._evaluate(expression, variable.facts, LEARN if relearn else mode)
+        for name, zone in variable.zones.items():
+            self._to_zone(name, zone)
+        found = self._evaluate(
+            expression, variable.facts, LEARN if relearn else mode, variable.probe
+        )
         if isinstance(found, Basis) != bool(variable.fields) or (
             isinstance(found, Basis) and found.fields != variable.fields
         ):
@@ -156,7 +190,34 @@ class Evaluator:
         codes = self._recoded(expression, coded, positions, variable.levels, problem)
         return [self._full(expression, codes)]
 
-    def _label(self, row: Any) -> str:
+    def _keeps_rounding(self, expression: Expression) -> bool:
+        """Whether a computed variable can be a sum of others but for the rounding of float32."""
+        if expression.direct is not None or expression.shape == SMOOTH:
+            return False
+        singles = [self.table.column(name).numbers for name in self._singles(expression)]
+        return any((values[:_ROWS_FOR_FRACTIONS] % 1 > 0).any() for values in singles)
+
+    def _singles(self, expression: Expression) -> list[str]:
+        columns = map(self.table.column, expression.columns)
+        return [c.name for c in columns if c.kind == NUMBER and c.numbers.dtype == np.float32]
+
+    def _to_zone(self, name: str, zone: str | tzinfo) -> None:
+        if (column := self.table.column(name)).kind != DATE:
+            return
+        if bool(zone) != (column.series.dt.tz is not None):
+            had, way = ("a", "its zone") if zone else ("no", "None")
+            raise RegkitError(
+                f"{name!r} had {had} time zone in the fit, unlike here, so its times are unclear. "
+                f"Use .dt.tz_localize({way}) on it."
+            )
+        if zone and zone_name(column.series.dt.tz) != zone:
+            self.table = self.table.with_column(name, column.series.dt.tz_convert(zone))
+
+    def _watched(self, expression: Expression) -> list[Watched]:
+        supplied = map(self.scope.get, (*expression.calls, *expression.constants))
+        return [value for value in supplied if isinstance(value, Watched)]
+
+    def _label(self, row: int) -> str:
         return self.table.label(row if self.positions is None else self.positions[row])
 
     def _full(self, expression: Expression, values: Array) -> Array:
@@ -164,16 +225,34 @@ class Evaluator:
             return values
         return spread_out(values, self.positions, len(self.table))
 
-    def _evaluate(self, expression: Expression, facts: dict[str, Any], mode: str) -> Column | Basis:
+    def _evaluate(
+        self, expression: Expression, facts: dict[str, Any], mode: str, probe: Probe | None = None
+    ) -> Column | Basis:
         if expression.direct is not None:
             return self.table.column(expression.direct)
+        if not self.scope:
+            return self._computed(expression, facts, mode)
+        with ExitStack() as watches:
+            for watched in self._watched(expression):
+                watches.enter_context(watched.unchanged(expression.label))
+            found = self._computed(expression, facts, mode)
+            now = probe and self._run(expression, copy.deepcopy(probe.inputs), probe.facts, APPLY)
+        if probe and now and not _agree(probe.output, slice(None), now):
+            raise RegkitError(
+                f"{expression.label} no longer gives what it gave in the fit: something that it "
+                "reads has changed. Restore it, or make the model again."
+            )
+        return found
+
+    def _computed(self, expression: Expression, facts: dict[str, Any], mode: str) -> Column | Basis:
         columns = [self.table.column(name) for name in expression.columns]
         names = (*expression.calls, *expression.constants)
         plain = expression.row_wise and not any(c.is_text for c in columns)
         plain &= all(isinstance(self.scope.get(name, 0), int | float) for name in names)
         if mode in (LEARN, SHARE) and not plain:
-            for column in columns:
-                _remember_type(column, facts)
+            for c in columns:  # the order of categories decides what a comparison means
+                if getattr(c.series.dtype, "ordered", False):
+                    facts[f"order {c.name}"] = plain_levels(c.series.dtype.categories)
         inputs = {c.name: self._input(expression, c, facts, plain, self.positions) for c in columns}
         found = self._run(expression, inputs, facts, mode)
         if not plain and mode in (LEARN, SHARE) and self.count > 1:
@@ -204,11 +283,14 @@ class Evaluator:
             and column.series.dtype.kind in "iu"
         ):
             return pd.Series(taken(column.series.array, positions), name=column.name, copy=True)
-        values = taken(column.numbers, positions).astype(bool if column.kind == FLAG else float)
+        values = taken(column.numbers, positions)
+        if expression.shape == STEPPED or expression.role == CATEGORICAL or not plain:
+            values = as_typed(values)  # at a step, the last digit of a float32 decides the result
+        values = values.astype(bool if column.kind == FLAG else float)
         return values if plain else pd.Series(values, name=column.name, copy=False)
 
     def _spread(self) -> Array:
-        return np.unique(np.linspace(0, self.count - 1, 9).astype(np.intp))
+        return np.unique(np.linspace(0, self.count - 1, _PROBE_ROWS).astype(np.intp))
 
     def _few_inputs(
         self, expression: Expression, rows: Array, facts: dict[str, Any]
@@ -222,7 +304,7 @@ class Evaluator:
     ) -> Column | Basis:
         assert expression.run is not None
         count = len(next(iter(inputs.values())))
-        single = [name for name in inputs if self.table.column(name).series.dtype == np.float32]
+        single = self._singles(expression)
         try:
             with np.errstate(all="ignore"):
                 value = expression.run(Context(inputs, self.scope, facts, mode, single))
@@ -237,7 +319,9 @@ class Evaluator:
             reason = next(filter(None, hints), None) or str(error).rstrip(".")
             raise RegkitError(f"Could not compute {expression.label}: {reason}.") from error
 
-    def _check_row_wise(self, expression: Expression, facts: dict[str, Any], whole: Any) -> None:
+    def _check_row_wise(
+        self, expression: Expression, facts: dict[str, Any], whole: Column | Basis
+    ) -> None:
         """Refuse a term whose value in a row changes with the company that the row keeps."""
         spread = self._spread()
         for rows in (spread[::-1], spread[:1], spread[-1:], spread[len(spread) // 2 :][:1]):
@@ -304,7 +388,7 @@ class Evaluator:
         expression: Expression,
         coded: Coded,
         positions: Array | None,
-        levels: list[Any],
+        levels: list[Level],
         problem: str,
     ) -> Array:
         seen, places = plain_levels(coded.levels), dict(zip(levels, range(len(levels))))
@@ -321,25 +405,24 @@ class Evaluator:
         return codes
 
 
-def _remember_type(column: Column, facts: dict[str, Any]) -> None:
-    """An order of categories or a time zone decides what an expression means."""
-    dtype = column.series.dtype
-    if getattr(dtype, "ordered", False):
-        facts[f"order {column.name}"] = plain_levels(dtype.categories)
-    elif zone := getattr(dtype, "tz", None):
-        facts[f"zone {column.name}"] = str(zone)
+def _check_whole(expression: Expression, column: Column, levels: Labels) -> None:
+    if column.kind == NUMBER and (fractional := np.asarray(levels, dtype=float) % 1 != 0).any():
+        name = expression.direct or expression.source[2:-1]
+        raise RegkitError(
+            f"{name} stands after the | but has fractions, such as {levels[fractional][0]:g}, so "
+            f"it does not look like a group. Put it before the | as a regressor, or write "
+            f"C({quoted(name) if expression.direct else name}) to absorb each of its values."
+        )
 
 
 def _as_in_fit(series: pd.Series, facts: Mapping[str, Any]) -> pd.Series:
-    order, zone = facts.get(f"order {series.name}"), facts.get(f"zone {series.name}")
-    if zone and getattr(series.dtype, "tz", None) and str(series.dt.tz) != zone:
-        return series.dt.tz_convert(zone)
+    order = facts.get(f"order {series.name}")
     dtype = series.dtype
     if order is None or (
         getattr(dtype, "ordered", False) and plain_levels(dtype.categories) == order
     ):
         return series
-    codes = pd.Index(order).get_indexer(series.astype(object))
+    codes = pd.Index(order).get_indexer(series.astype(object).map(plain_level))
     if (codes < 0).any():
         raise RegkitError(
             f"{series.name!r} has the level {shown(series[codes < 0].iloc[0])}, which is not among "
@@ -377,7 +460,7 @@ def _agree(whole: Column | Basis, rows: Array | slice, part: Column | Basis) -> 
         if isinstance(a, pd.Series) or isinstance(b, pd.Series):
             return list(map(str, a)) == list(map(str, b))
         size = np.abs(np.nan_to_num(a.astype(float))).max()
-        return np.allclose(a, b, rtol=1e-9, atol=1e-12 * size, equal_nan=True)
+        return np.allclose(a, b, rtol=_SAME_VALUE, atol=_SAME_ZERO * size, equal_nan=True)
 
     expected, got = columns(whole, rows), columns(part, slice(None))
     return len(expected) == len(got) and all(map(same, expected, got))
