@@ -157,7 +157,7 @@ def test_variance_is_that_of_all_candidates_or_else_of_the_clear_terms():
     for seed in range(20):  # now and then a term of noise passes for a clear one
         data = simulated(seed, 30, 60)
         data["y"] = 5 * data.x7 + np.random.default_rng(100 + seed).normal(size=30)
-        fit, selection = search(formula, data, "forward", "bic")
+        fit, selection = search(formula, data, "forward", "aic")
         assert fit.df_resid <= 2
         clear.append(selection.variance == pytest.approx((rk.OLS("y ~ x7", data).fit().scale, 28)))
     assert np.mean(clear) > 0.5
