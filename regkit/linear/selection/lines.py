@@ -28,6 +28,8 @@ LEAST_GAIN, TIE = 1e-7, 1e-8
 _SLIVER = 1e-9
 # A subset whose score is this close to the chosen one's has the same span, and is no rival.
 _SAME_SCORE = 1e-11
+# A sum of squares that curves less than this, relative to its size, is constant but for rounding.
+_FLAT = 1e-20
 # The most bytes of tableaus in one generation of stepwise models.
 _GENERATION_BYTES = 100_000_000
 # Up to this many numbers in a tableau, the loops may be interpreted.
@@ -274,7 +276,9 @@ def _branch(
             if states[low, edges[margins[i, 1]]] == OUT:
                 free[margins[i, 0]] = False
         squares(vectors[low, -2], vectors[low, -1], now)
-        term = _STOP
+        term, costliest = _STOP, -math.inf
+        squares(vectors[high, -2], vectors[high, -1], ssr)
+        z = _lowest(ssr, spans)  # where the largest model is most of a threat
         if fresh:
             _wins(now, scoring, rank, score, spans, True)
         for t in range(count if node[_SIZE] < most else 0):
@@ -284,8 +288,8 @@ def _branch(
                     data, vectors[low], states[low], edges[t], edges[t + 1], work, ssr
                 )
                 _wins(ssr, scoring, rank + change, score, spans, True)
-            elif free[t] and (term == _STOP or dropped[owner, t, 2] > dropped[owner, term, 2]):
-                term = t
+            elif free[t] and _value(dropped[owner, t], z) > costliest:
+                term, costliest = t, _value(dropped[owner, t], z)
         squares(vectors[high, -2], vectors[high, -1], now)
         if term == _STOP or not _wins(now, scoring, rank + 1, score, spans, False):
             depth -= 1
@@ -298,6 +302,19 @@ def _branch(
     return depth
 
 
+def _value(ssr: Array, z: float) -> float:
+    return float((ssr[0] * z + ssr[1]) * z + ssr[2])
+
+
+def _lowest(ssr: Array, spans: Array) -> float:
+    """Where in the spans a sum of squares is least; 0 if it is the same all along."""
+    best, i = 0.0, 0
+    while ssr[0] > _FLAT * ssr[2] and spans[i, 0] < spans[i, 1]:
+        z = min(max(-ssr[1] / (2 * ssr[0]), spans[i, 0]), spans[i, 1])
+        best, i = z if _value(ssr, z) < _value(ssr, best) else best, i + 1
+    return best
+
+
 def _clone(vectors: Array, states: Array, source: int, target: int) -> None:
     for k in range(vectors.shape[1]):
         states[target, k] = states[source, k]
@@ -305,7 +322,7 @@ def _clone(vectors: Array, states: Array, source: int, target: int) -> None:
             vectors[target, k, i] = vectors[source, k, i]
 
 
-_BRANCH = Kernel(_branch, _wins, _clone, *HELPERS)
+_BRANCH = Kernel(_branch, _wins, _value, _lowest, _clone, *HELPERS)
 
 
 def subset_spans(data: Array, rules: Rules, reach: float, advance: Advance) -> Array:
