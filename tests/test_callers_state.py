@@ -44,7 +44,7 @@ SOURCES = {
     "partial": ("t = [50]; f = tools.partial(lambda t, x: x.clip(upper=t[0]), t)", "t[0] = 60"),
     "vectorised": ("top = 50; f = np.vectorize(lambda v: min(v, top))", "top = 60"),
     "library object": (
-        "t = interp([0, 1], [50, 50], copy=False)\nf = lambda x: x.clip(upper=t(0))", "t.y += 10",
+        "t = interp([0, 1], [50, 50], copy=False)\nf = lambda x: x.clip(upper=+t(0))", "t.y += 10",
     ),
 }  # fmt: skip
 

@@ -180,7 +180,7 @@ def test_every_kind_of_column_in_every_role(family, kind, gaps):
     plain, kinds, fits = FAMILIES[family]
     data = sample(len(kind), gaps and kind not in WHOLE)
     data["v"] = plain(data.v)
-    stored = data.assign(v=kinds[kind](data.v))
+    stored = data.assign(v=kinds[kind](data.v.copy()))
     comparable = family != "labels" and "UTC" not in kind and "dateutil" not in kind
     for fit in fits:
         expected = outcome(fit, data)

@@ -186,6 +186,24 @@ def test_a_dask_series_is_matched_or_refused(sim, tmp_path, role):
                 assert role in str(error)
 
 
+def test_a_dask_array_is_refused_as_weights(sim):
+    with refuses("Dask Series; got Array"):
+        rk.WLS("y ~ x", frame := dd.from_pandas(sim, 2), weights=frame.w.values)
+
+
+def test_long_identifiers_are_never_rounded(sim):
+    data = sim.assign(v=2**60 + sim.cl)
+    same_fit(rk.OLS("y ~ C(v)", data).fit(), rk.OLS("y ~ C(cl)", data).fit())
+    for term in (f"I(v == {2**60 + 1})", "C(v % 10)"):
+        with refuses("more digits"):
+            rk.OLS(f"y ~ {term}", data).fit()
+
+
+def test_an_unused_big_endian_column(sim):
+    data = sim.assign(x=sim.x.where(sim.k > 5)).astype({"cl": ">i8"})
+    close(rk.OLS("y ~ x", data).fit().augment().dropna().cl, sim.cl[sim.k > 5])
+
+
 def test_long_sums():
     data = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 1001))).add_prefix("x")
     total = " + ".join(data.columns[1:])

@@ -100,7 +100,7 @@ class DaskTable:
         if isinstance(value, str):
             self.load([value])
             return DaskTable(self.frame, self.derived, (*self.reserved, value)), value
-        if not is_dask(value) or value.ndim != 1:
+        if not is_dask(value) or not hasattr(value, "to_frame"):
             raise RegkitError(
                 f"With a Dask frame, {role} must be a column's name or a Dask Series; got "
                 f"{type(value).__name__}."

@@ -13,6 +13,7 @@ from pandas.api.extensions import ExtensionArray
 
 from regkit.arrays import Array
 from regkit.data.columns import DATE, TEXT, Column, FloatColumn, kind_of, spread_out
+from regkit.data.dtypes import standard
 from regkit.errors import RegkitError, listing, shown, suggestion
 from regkit.runtime import cached_property, in_threads
 
@@ -251,6 +252,9 @@ class PandasTable(Table):
             for name, column in self._columns.items():
                 if name not in self.levels:
                     frame.isetitem(self._places[name], column.series.array.copy())
+        for place, dtype in enumerate(frame.dtypes):
+            if not getattr(dtype, "isnative", True):  # pandas cannot pick rows of these
+                frame.isetitem(place, standard("", frame.iloc[:, place]).array)
         return frame
 
 

@@ -1,6 +1,7 @@
 """Evaluating one variable on the rows in use: to float columns, or to integer codes."""
 
 import copy
+import re
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import InitVar, dataclass, field
@@ -47,6 +48,7 @@ Values = list[Array]  # a variable's columns, or its codes; as long as the table
 # the largest value where it cancels.
 _SAME_VALUE, _SAME_ZERO = 1e-9, 1e-12
 _PROBE_ROWS = 9
+_EXACT_TEST = re.compile(r"[=!]=|%|\b(in|isin|map|eq|ne|mod)\b")
 _ROWS_FOR_FRACTIONS = 1000  # a column that has fractions shows some by then
 
 
@@ -284,6 +286,12 @@ class Evaluator:
         ):
             return pd.Series(taken(column.series.array, positions), name=column.name, copy=True)
         values = taken(column.numbers, positions)
+        by_digits = expression.shape == STEPPED and column.series.dtype.kind in "iu"
+        if by_digits and _EXACT_TEST.search(expression.source) and np.abs(values).max() >= 2**53:
+            raise RegkitError(
+                f"{column.name!r} has more digits than the arithmetic in {expression.label} keeps. "
+                "Compute that term as a column, or convert the identifiers to text."
+            )
         if expression.shape == STEPPED or expression.role == CATEGORICAL or not plain:
             values = as_typed(values)  # at a step, the last digit of a float32 decides the result
         values = values.astype(bool if column.kind == FLAG else float)
