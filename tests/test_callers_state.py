@@ -51,7 +51,7 @@ SOURCES = {
 
 def defined(source):
     names = {"np": np, "pd": pd, "Space": SimpleNamespace, "Module": ModuleType, "tools": functools}
-    names |= {"interp": interp1d, "__name__": "script"}
+    names |= {"interp": interp1d, "__name__": "__main__"}
     exec(source, names)
     return names
 

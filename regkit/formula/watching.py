@@ -30,6 +30,8 @@ _DEEPEST = 30  # links from the formula; a linked list could otherwise go on and
 
 
 def _is_library(module: str | None) -> bool:
+    if module == "__main__":  # its file may be that of a runner, such as a Dask worker
+        return False
     file = getattr(sys.modules.get(module or ""), "__file__", None) or ""
     in_standard = file.startswith(sysconfig.get_path("stdlib")) or not file
     standard = in_standard and (module or "").partition(".")[0] in sys.stdlib_module_names
