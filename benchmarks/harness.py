@@ -32,7 +32,7 @@ class Peer:
 @dataclass
 class Workload:
     name: str
-    data: Callable[[], pd.DataFrame]
+    data: Callable[[int], pd.DataFrame]  # from a seed
     run: Callable  # gives the numbers to compare
     peers: list[Peer] = field(default_factory=list)
     memory_target: float | None = None  # as a share of the data's size
@@ -48,8 +48,8 @@ def machine():
     return f"{platform.machine()}, {os.cpu_count()} cores, BLAS {sorted(blas)}, {python}"
 
 
-def timed(function, budget=2.0):
-    """The answer and the median time, after a first call unless that alone is over the budget."""
+def timed(function, budget=0.5):
+    """The answer and the median time, after a first call unless that alone takes 2 seconds."""
     gc.collect()
     time.sleep(0.2)  # lets the last library's BLAS threads stop spinning
     times = []
@@ -57,7 +57,7 @@ def timed(function, budget=2.0):
         start = time.perf_counter()
         answer = function()
         times.append(time.perf_counter() - start)
-        if times[0] > 5 * budget:
+        if times[0] > 4 * budget:
             return answer, times[0]
     return answer, float(np.median(times[1:]))
 

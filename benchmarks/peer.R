@@ -17,10 +17,10 @@ rm(values)
 
 code <- parse(text = task$code)
 times <- c()
-while (length(times) < 2 || (sum(times[-1]) < 2 && length(times) < 50)) {
+while (length(times) < 2 || (sum(times[-1]) < 0.5 && length(times) < 50)) {
   start <- Sys.time()
   answer <- eval(code)
   times <- c(times, as.numeric(Sys.time() - start, units = "secs"))
-  if (times[1] > 10) break
+  if (times[1] > 2) break
 }
 cat(sprintf("%.17g", c(answer, if (length(times) > 1) median(times[-1]) else times)), sep = "\n")

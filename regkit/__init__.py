@@ -12,12 +12,17 @@ Examples
 from regkit.api import compare, cross_validate, load, plot_coefficients, rank, table
 from regkit.errors import RegkitError, RegkitWarning
 from regkit.estimators.error_structure import AR1
+from regkit.estimators.newton import minimise
+from regkit.fit import Fit, Sampling
 from regkit.linalg.factor import Factor
+from regkit.links import Link
 from regkit.models.base import Estimator
 from regkit.models.least_squares import GLS, OLS, WLS
+from regkit.models.logit import Logit
 from regkit.models.penalised import ElasticNet, Lasso, Ridge
 from regkit.models.searches import best_subset, stepwise
-from regkit.results import Result
+from regkit.results.base import Result
+from regkit.sample.protocol import Sample
 from regkit.testing import check_estimator
 
 __version__ = "0.1.0"
@@ -25,7 +30,12 @@ __version__ = "0.1.0"
 ols, wls, gls = OLS, WLS, GLS
 
 __all__ = [
-    "AR1", "GLS", "OLS", "WLS", "ElasticNet", "Estimator", "Factor", "Lasso", "RegkitError",
-    "RegkitWarning", "Result", "Ridge", "best_subset", "check_estimator", "compare",
-    "cross_validate", "gls", "load", "ols", "plot_coefficients", "rank", "stepwise", "table", "wls",
+    "AR1", "GLS", "OLS", "WLS", "ElasticNet", "Estimator", "Factor", "Fit", "Lasso", "Link",
+    "Logit", "RegkitError", "RegkitWarning", "Result", "Ridge", "Sample", "Sampling", "best_subset",
+    "check_estimator", "compare", "cross_validate", "gls", "load", "minimise", "ols",
+    "plot_coefficients", "rank", "stepwise", "table", "wls",
 ]  # fmt: skip
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -4,21 +4,21 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from regkit.errors import RegkitError
-from regkit.estimators.folds import Folds, fold_rule
+from regkit.errors import RegkitError, checking_keywords, warn
+from regkit.fit import Fit
+from regkit.inference.ranking import ranking
 from regkit.inference.validation import validate
-from regkit.linear.selection.tables import ranking
 from regkit.models.base import Estimator
 from regkit.report.checks import Validation
 from regkit.report.hypotheses import Comparison
 from regkit.report.plots import estimates
 from regkit.report.render import Document
-from regkit.report.side_by_side import chosen_rows, side_by_side, slopes_by_default
-from regkit.results import Result
-from regkit.sample.rows import Rows
+from regkit.report.side_by_side import side_by_side
+from regkit.results.base import Result, result_of
+from regkit.sample.folds import Folds, fold_rule
+from regkit.sample.matching import shared_rows
 from regkit.storage import files
 
 Results = Result | Sequence[Result] | Mapping[str, Result]
@@ -47,25 +47,16 @@ def _named(
     )
 
 
-def _on_common_rows(results: list[Result]) -> list[Result]:
-    samples = [result._fit.sample("Refitting") for result in results]
-    refitted = []
-    for result, sample in zip(results, samples):
-        model, reason = result.model._settled(result._fit), "not in every model"
-        if isinstance(sample, Rows):
-            shared = np.logical_and.reduce(
-                [other.in_memory("Refitting").among(sample.table) for other in samples]
-            )
-            model = model._replaced(
-                _table=sample.table.with_column("(common)", shared),
-                _reader=model._reader.filtered("(common)", reason),
-            )
-        else:
-            model = model._within([other.reader for other in samples], reason)
-        refitted.append(result._refitted(model))
-    return refitted
+def _fits(results: list[Result], common_rows: bool) -> list[Fit]:
+    fits = [result._verified for result in results]
+    if not common_rows:
+        return fits
+    keep, needs = shared_rows([fit.sample("Refitting") for fit in fits])
+    models = (r.model._settled(r._fit)._where(keep, needs, "not in every model") for r in results)
+    return [result._refitted(model)._fit for result, model in zip(results, models)]
 
 
+@checking_keywords
 def compare(*results: Result, common_rows: bool = False) -> Comparison:
     """F-tests between nested models, given in any order.
 
@@ -90,9 +81,10 @@ def compare(*results: Result, common_rows: bool = False) -> Comparison:
     True
     """
     models = _named(results[0] if len(results) == 1 else results, None, 2)[0]
-    return Comparison([r._fit for r in (_on_common_rows(models) if common_rows else models)])
+    return Comparison(_fits(models, common_rows))
 
 
+@checking_keywords
 def rank(results: Results, *, criterion: str = "aic", common_rows: bool = False) -> pd.DataFrame:
     """Order models of the same rows and response by AIC or BIC. They need not be nested.
 
@@ -116,11 +108,10 @@ def rank(results: Results, *, criterion: str = "aic", common_rows: bool = False)
     models, names = _named(results, None)
     if not isinstance(results, Mapping):
         names = [f"{r._fit.method}: {r.formula}" for r in models]
-    return ranking(
-        [r._fit for r in (_on_common_rows(models) if common_rows else models)], names, criterion
-    )
+    return ranking(_fits(models, common_rows), names, criterion)
 
 
+@checking_keywords
 def cross_validate(
     model: Estimator | Result,
     cv: Any = 10,
@@ -158,9 +149,13 @@ def cross_validate(
     table, rule = fold_rule(estimator._table, cv, seed, groups, time, prefix="outer ")
     folds = Folds(estimator._replaced(_table=table)._read(), rule)
     title = f"Cross-validation of {type(estimator).__name__}: {estimator.formula[:300]}"
-    return Validation(title, folds.description, *validate(folds, estimator._estimate))
+    found = validate(folds, estimator._estimated)
+    for message in found.warnings:
+        warn(message)
+    return Validation(title, folds.description, found)
 
 
+@checking_keywords
 def table(
     results: Results,
     *,
@@ -208,7 +203,8 @@ def table(
     return side_by_side(
         fits,
         names,
-        chosen_rows(fits, keep, drop),
+        keep,
+        drop,
         rename or {},
         stars or (),
         statistics,
@@ -217,6 +213,7 @@ def table(
     )
 
 
+@checking_keywords
 def plot_coefficients(
     results: Results,
     *,
@@ -243,11 +240,10 @@ def plot_coefficients(
     """
     models, names = _named(results, names)
     fits = [result._fit for result in models]
-    return estimates.coefficients(
-        fits, names, slopes_by_default(chosen_rows(fits, keep, drop), keep), alpha, ax
-    )
+    return estimates.coefficients(fits, names, keep, drop, alpha, ax)
 
 
+@checking_keywords
 def load(path: str | os.PathLike[str], *, functions: Mapping[str, Any] | None = None) -> Result:
     """Open a model written by ``result.save``. A file cannot run code, whoever made it.
 
@@ -268,4 +264,4 @@ def load(path: str | os.PathLike[str], *, functions: Mapping[str, Any] | None = 
     >>> rk.load(folder / "wage.json").params.equals(full.params)
     True
     """
-    return Result(files.load(path, functions or {}))
+    return result_of(files.load(path, functions or {}))

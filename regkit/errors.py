@@ -1,12 +1,18 @@
 """Refusals and warnings, and the helpers that word them."""
 
 import difflib
+import functools
+import inspect
 import numbers
 import sys
 import warnings
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from types import FrameType
-from typing import Any
+from typing import Any, TypeVar, cast
+
+Call = TypeVar("Call", bound=Callable[..., object])
 
 
 class RegkitError(ValueError):
@@ -42,8 +48,25 @@ def is_internal(frame: FrameType) -> bool:
     return str(frame.f_globals.get("__name__")).partition(".")[0] == "regkit"
 
 
+_COLLECTOR: ContextVar[list[str]] = ContextVar("collector")
+
+
+@contextmanager
+def collected() -> Iterator[list[str]]:
+    """Gather this thread's warnings, for a fold or a worker to hand to its caller."""
+    messages: list[str] = []
+    token = _COLLECTOR.set(messages)
+    try:
+        yield messages
+    finally:
+        _COLLECTOR.reset(token)
+
+
 def warn(message: str) -> None:
     """Warn, pointing at the line that called regkit."""
+    if (messages := _COLLECTOR.get(None)) is not None:
+        messages.append(message)
+        return
     frame, level = sys._getframe(), 1
     while is_internal(frame) and frame.f_back is not None:
         frame, level = frame.f_back, level + 1
@@ -71,6 +94,29 @@ def suggestion(name: str, known: Collection[str]) -> str:
     folded = {other.strip().casefold(): other for other in known}
     near = difflib.get_close_matches(name.strip().casefold(), folded, n=1)
     return f"Did you mean {folded[near[0]]!r}?" if near else f"There are: {listing(known, 8)}."
+
+
+def unknown_keyword(call: str, name: str, known: Collection[str]) -> TypeError:
+    advice = suggestion(name, known) if known else "It takes none."
+    return TypeError(f"{call}() has no keyword {name!r}. {advice}")
+
+
+def checking_keywords(function: Call) -> Call:
+    """Let a wrong keyword's TypeError name the call as users know it, and the nearest keyword."""
+
+    @functools.wraps(function)
+    def checked(*arguments: object, **keywords: object) -> object:
+        try:
+            return function(*arguments, **keywords)
+        except TypeError as error:
+            if error.__traceback__ is None or error.__traceback__.tb_next is not None:
+                raise  # it came from within the call
+            known = [name for name in inspect.signature(function).parameters if name != "self"]
+            if wrong := [name for name in keywords if name not in known]:
+                raise unknown_keyword(function.__name__, wrong[0], known) from None
+            raise TypeError(str(error).replace(function.__qualname__, function.__name__)) from None
+
+    return cast(Call, checked)
 
 
 def check_choice(setting: str, value: Any, choices: Collection[Any]) -> None:

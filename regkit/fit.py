@@ -1,45 +1,98 @@
-"""The immutable record of a fit. Every analysis is a function of it."""
+"""The immutable record of a fit, whatever the model. Every analysis is a function of it."""
 
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NoReturn, TypeVar
+from typing import Any, ClassVar, NoReturn, Self, TypeVar
 
-import numpy as np
 import pandas as pd
 
 from regkit.arrays import Array
-from regkit.errors import Unavailable
+from regkit.errors import RegkitError, Unavailable
 from regkit.formula.design import Design
-from regkit.linalg.factor import Factor, Triangle
+from regkit.linalg.block import Block
+from regkit.linalg.factor import Triangle
+from regkit.links import Link
+from regkit.records import Record
 from regkit.runtime import cached_property
-from regkit.sample.partitions import Sample
-from regkit.sample.reader import Ledger
+from regkit.sample.predictor import FixedEffects, Predictor
+from regkit.sample.protocol import Sample
+from regkit.sample.reader import Ledger, Reader
 from regkit.sample.rows import Rows
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
-class Covariance:
-    """The covariance of the response's coordinates in the fit's orthonormal basis."""
+class Sampling(Record):
+    """What every covariance is made from: the bread, the dispersion and the scores.
+
+    Attributes
+    ----------
+    root : Triangle
+        The factor of the loss's curvature, so the root of the inverse of the bread.
+    dispersion : float
+        The bread times this is the model's own covariance.
+    residual : ndarray
+        Weights on the columns and response of the fit's sample. A row's score is its columns
+        times that combination. For other scores, subclass this and write `scores`.
+    known : bool
+        Whether the dispersion is known, which makes tests normal instead of t.
+    model_based : bool
+        Whether the model's own covariance holds. If not, the default is the sandwich, HC1.
+    counts_df : bool
+        Whether clustered errors have the factor (n - 1) / (n - k) of least squares.
+
+    Examples
+    --------
+    >>> class Known(rk.Estimator):
+    ...     def estimate(self, sample):
+    ...         from dataclasses import replace
+    ...         fit = rk.OLS.estimate(self, sample)
+    ...         sampling = replace(fit.sampling, dispersion=4.0, known=True)
+    ...         return replace(fit, sampling=sampling, covariance=None)
+    >>> Known("wage ~ educ", data).fit().use_t
+    False
+    """
+
+    root: Triangle
+    dispersion: float
+    residual: Array
+    known: bool = False
+    model_based: bool = True
+    counts_df: bool = False
+
+    has_leverage: ClassVar[bool] = True  # false where `scores` gives other columns than a block's
+
+    def scores(self, fit: "Fit", where: slice, block: Block) -> tuple[Block, Array]:
+        """Columns and a multiplier for each row of a block, whose product is the row's score."""
+        return block, block.times(fit.to_residual)
+
+    def score_basis(self, fit: "Fit") -> Array:
+        """Multiplies those columns into the orthonormal basis, where the bread is the identity."""
+        return fit.to_basis
+
+
+@dataclass(frozen=True, eq=False)
+class Covariance(Record):
+    """The covariance of the estimates' coordinates in the fit's orthonormal basis."""
 
     kind: str = "nonrobust"
     description: str = "classical"
-    inner: Array | None = None  # None for the residual variance times the identity
+    inner: Array | None = None  # None for the dispersion times the identity
     use_t: bool = True
     clusters: int | None = None  # the smallest number of them
-    unmeasured: Array | None = None  # directions in which the residuals say nothing of the variance
+    unmeasured: Array | None = None  # directions in which the scores say nothing of the variance
     coefficient_df: Array | None = None
-    satterthwaite: Callable[[Array], Array] | None = None  # the df of any combinations
+    satterthwaite: Any = None  # the df of any combinations
     settings: Mapping[str, Any] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
-class Penalty:
+class Penalty(Record):
     objective: str
     alpha: float
     lam: float
@@ -54,20 +107,7 @@ class Penalty:
 
 
 @dataclass(frozen=True, eq=False)
-class Effects:
-    """Absorbed effects. Each has a key per level, made from its variables' codes."""
-
-    keys: Sequence[Array]
-    values: Sequence[Array]  # on the shifted columns
-    rank: int
-    exact_rank: bool
-    # What the effects absorb of the random mix of collinear columns that predictions check.
-    of_null_direction: Sequence[Array] | None = None
-    null: Sequence[Array] | None = None  # set when saved; otherwise found when first needed
-
-
-@dataclass(frozen=True, eq=False)
-class Search:
+class Search(Record):
     kind: str  # the result's attribute that gives the trace
     criterion: str
     description: str
@@ -75,14 +115,22 @@ class Search:
 
 
 @dataclass(frozen=True, eq=False)
-class SavedRows:
+class SavedRows(Record):
     """What a model file keeps in place of the rows."""
 
     design: Design
     ledger: Ledger
     log_det: float
     shift: Array
-    smearing: float | None
+    weights: str | None
+    variances: bool
+
+    @property
+    def reader(self) -> Reader:
+        return Reader(self.design.formula, self.design.scope, self.weights, self.variances)
+
+    def verify(self) -> None:
+        """There are no rows to have changed."""
 
     def in_memory(self, purpose: str) -> NoReturn:
         raise Unavailable(
@@ -92,33 +140,80 @@ class SavedRows:
 
 
 @dataclass(frozen=True, eq=False)
-class Fit:
-    method: str
+class Fit(Record):
+    """What an estimator's ``estimate`` returns. `minimise` makes one.
+
+    Attributes
+    ----------
+    source : Sample
+        The rows, as the scores need them.
+    predictor : Predictor
+        What gives each row's linear index.
+    params : ndarray
+        The coefficients, in the data's units.
+    df : float
+        The number of parameters, real or effective.
+    link : Link
+        From the index to the mean.
+    measures : dict
+        Numbers for the summary, by name. With "llf" there are AIC and BIC, and with "deviance"
+        nested models are compared by its change.
+    sampling : Sampling or None
+        Without it there are no standard errors.
+
+    Examples
+    --------
+    >>> from dataclasses import replace
+    >>> class Noted(rk.Estimator):
+    ...     def estimate(self, sample) -> rk.Fit:
+    ...         return replace(rk.OLS.estimate(self, sample), details=(("Source", "simulated"),))
+    >>> "Source: simulated" in str(Noted("wage ~ educ", data).fit().summary())
+    True
+    """
+
     source: Sample | SavedRows
-    factor: Factor
-    coefficients: Array  # of the shifted columns, with zero for those left out
+    predictor: Predictor
     params: Array
-    ssr: float
-    centered_tss: float
-    uncentered_tss: float
-    spans_constant: bool
-    df: float  # the number of parameters, real or effective
-    covariance: Covariance | None = None  # None where there is no inference
-    weights: str | None = None  # the column of them
-    variances: bool = False  # whether that column holds their reciprocals
-    correlated: bool = False
+    df: float
+    link: Link = field(default_factory=Link)
+    measures: Mapping[str, float] = field(default_factory=dict)
+    sampling: Sampling | None = None
+    covariance: Covariance | None = None
+    method: str = ""
+    nuisance_df: int = 0  # further parameters that AIC and BIC count, such as rho
     details: tuple[tuple[str, str], ...] = ()  # lines for the head of the summary
     warnings: tuple[str, ...] = ()
-    error_df: int = 0  # parameters estimated for the errors, besides their variance
-    rho: float | None = None
-    log_variance: Array | None = None  # the coefficients of feasible WLS, with an intercept
     penalty: Penalty | None = None
-    effects: Effects | None = None
     search: Search | None = None
+    nobs: int = 0  # of the whole sample, even where `source` is one part of it
+
+    deviance_name: ClassVar[str] = "deviance"
+    predicts_observations: ClassVar[bool] = False  # with intervals, from `new_variance`
+
+    def __post_init__(self) -> None:
+        if not self.nobs:
+            object.__setattr__(self, "nobs", self.source.ledger.used)
 
     @property
     def design(self) -> Design:
         return self.source.design
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.design.names
+
+    @property
+    def owners(self) -> Array:
+        """The term of each parameter; -1 for an intercept."""
+        return self.design.owners
+
+    @property
+    def index(self) -> pd.Index:
+        return self.design.index
+
+    @property
+    def absorbed(self) -> FixedEffects | None:
+        return self.predictor.absorbed
 
     def sample(self, purpose: str) -> Sample:
         if isinstance(self.source, SavedRows):
@@ -129,102 +224,161 @@ class Fit:
     def rows(self) -> Rows:
         return self.source.in_memory("This")
 
-    def least_squares(self, purpose: str) -> tuple[Triangle, Covariance]:
-        if self.covariance is None or not isinstance(self.factor, Triangle):
-            why = (
-                "the penalty biases the coefficients, so the usual theory does not hold"
-                if self.penalty
-                else "the estimator does not provide their sampling distribution"
-            )
-            raise Unavailable(
-                f"A {self.method} fit has no {purpose}: {why}. Use OLS for inference, and "
-                "cross_validate or score to judge this model."
-            )
-        return self.factor, self.covariance
+    def without_inference(self, purpose: str) -> Unavailable:
+        why = (
+            "the penalty biases the coefficients, so the usual theory does not hold"
+            if self.penalty
+            else "the estimator does not provide their sampling distribution"
+        )
+        return Unavailable(
+            f"A {self.method} fit has no {purpose}: {why}. Use an unpenalised model such as OLS "
+            "for inference, and cross_validate or score to judge this one."
+        )
+
+    def inference(
+        self, purpose: str = "standard errors, tests or intervals"
+    ) -> tuple[Sampling, Covariance]:
+        if self.sampling is None or self.covariance is None:
+            raise self.without_inference(purpose)
+        return self.sampling, self.covariance
 
     @property
-    def triangle(self) -> Triangle:
-        return self.least_squares("standard errors, tests or intervals")[0]
+    def root(self) -> Triangle:
+        return self.inference()[0].root
 
     @property
-    def nobs(self) -> int:
-        return self.factor.nobs
+    def curvature(self) -> Triangle | None:
+        """The factor of the weighted columns, if there is one."""
+        return self.sampling.root if self.sampling else None
+
+    @property
+    def dispersion(self) -> float:
+        return self.inference()[0].dispersion
 
     @property
     def df_resid(self) -> float:
         return self.nobs - self.df
 
     @property
+    def spans_constant(self) -> bool:
+        return self.design.spans_constant
+
+    @property
     def df_model(self) -> float:
         return self.df - self.spans_constant
 
     @property
-    def tss(self) -> float:
-        return self.centered_tss if self.spans_constant else self.uncentered_tss
+    def statistics(self) -> dict[str, float]:
+        """The measures of fit, with those that follow from them."""
+        found = dict(self.measures)
+        if "llf" in found:
+            found |= criteria(found["llf"], self.df + self.nuisance_df, self.nobs)
+        return found
 
     @property
-    def scale(self) -> float:
-        return self.ssr / self.df_resid if self.df_resid > 0 else math.nan
+    def deviance(self) -> float:
+        return self.statistics.get(self.deviance_name, math.nan)
 
     @property
-    def rsquared(self) -> float:
-        return 1 - self.ssr / self.tss if self.tss else math.nan
+    def is_discrete(self) -> bool:
+        """Whether the likelihood is a probability, and not a density."""
+        return False
 
     @property
-    def rsquared_adj(self) -> float:
-        if not self.tss:
-            return math.nan
-        return 1 - self.scale * (self.nobs - self.spans_constant) / self.tss
+    def kind(self) -> object:
+        """Equal for fits of one loss, which can be nested in one another."""
+        return self.method, self.link
 
-    @property
-    def rsquared_within(self) -> float:
-        within = float(self.factor.y @ self.factor.y)
-        return 1 - self.ssr / within if within else math.nan
-
-    @property
-    def llf(self) -> float:
-        return float(log_likelihood(self.ssr, self.nobs, self.source.log_det))
-
-    @property
-    def aic(self) -> float:
-        return -2 * self.llf + 2 * self.df
-
-    @property
-    def bic(self) -> float:
-        return -2 * self.llf + math.log(self.nobs) * self.df
+    def check_comparable(self, other: "Fit") -> None:
+        if self.kind != other.kind:
+            raise RegkitError(
+                f"The models are of different kinds ({self.method} and {other.method}), or have "
+                "different settings, so neither is nested in the other. Fit both alike, or rank "
+                "them with rk.rank."
+            )
 
     @cached_property
     def to_residual(self) -> Array:
-        """Multiplies shifted raw columns into the residual."""
-        return self.design.coding.to_raw(-self.coefficients, 1.0)
+        """Multiplies the sample's raw columns into the residual."""
+        assert self.sampling is not None
+        return self.design.coding.to_raw(self.sampling.residual[:-1], self.sampling.residual[-1])
 
     @cached_property
     def to_basis(self) -> Array:
         """Multiplies weighted raw columns into orthonormal ones."""
-        return self.design.coding.to_raw(self.triangle.basis)
+        assert self.sampling is not None
+        return self.design.coding.to_raw(self.sampling.root.basis)
+
+    def to_parameters(self, gradients: Array) -> Array:
+        """Gradients by index and model column, in rows, as gradients in the root's columns."""
+        return gradients[:, 0]
+
+    @property
+    def common_variance(self) -> float | None:
+        """The variance of any new observation, if that is the same for all."""
+        return None
+
+    def new_variance(self, rows: Rows, weights: object) -> Array | float:
+        """The variance of a new observation about its mean."""
+        return math.nan
+
+    def without_rows(self) -> Self:
+        """The fit with all that predictions need, and nothing that holds rows."""
+        source, effects = self.source, self.absorbed
+        if isinstance(source, SavedRows):
+            return self
+        if effects is not None:
+            assert self.rows.absorption is not None
+            effects = replace(effects, null=self.rows.absorption.null_effects)
+        reader = source.reader
+        return replace(
+            self,
+            source=SavedRows(
+                source.design,
+                source.ledger,
+                source.log_det,
+                source.shift,
+                reader.weights,
+                reader.variances,
+            ),
+            predictor=replace(self.predictor, absorbed=effects),
+        )
+
+    def for_saving(self) -> Self:
+        """The same, with what would otherwise be worked out from the rows on first use."""
+        return self.without_rows()
 
     def reduce(
         self,
         purpose: str,
-        function: Callable[["Fit"], T],
+        function: Callable[[Self], T],
         merge: Any = operator.add,
         needs: Sequence[str] = (),
     ) -> T:
-        """Merge a function's results over the fit as each partition sees it."""
-        sample = self.sample(purpose)
-        if isinstance(sample, Rows):
-            return function(self)
-        return sample.reduce(self.for_partitions(function), merge, needs)
+        """Merge a function's results over the fit as each part of the rows sees it."""
+        return self.sample(purpose).reduce(OnTable(self, partial(_on_part, function)), merge, needs)
 
-    def for_partitions(self, function: Callable[["Fit"], T]) -> Callable[[Rows], T]:
-        return partial(_with_rows, replace(self, source=None), function)  # type: ignore[arg-type]
+    def map(self, purpose: str, function: Callable[[Self], Any], like: Any) -> Any:
+        return self.sample(purpose).map(OnTable(self, partial(_on_part, function)), like)
 
 
-def _with_rows(fit: Fit, function: Callable[[Fit], T], rows: Rows) -> T:
-    return function(replace(fit, source=rows))
+@dataclass(frozen=True)
+class OnTable:
+    """A function of a fit and of something else. A worker is sent the fit without its sample."""
+
+    fit: Fit
+    function: Callable[[Any, Any], Any]
+
+    def __call__(self, other: object) -> Any:
+        return self.function(self.fit, other)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return OnTable, (self.fit.without_rows(), self.function)
 
 
-def log_likelihood(ssr: Any, nobs: int, log_det: float) -> Any:
-    """The Gaussian log-likelihood; NaN for a perfect fit, where it has no maximum."""
-    variance = np.where(ssr > 0, ssr / nobs, np.nan)
-    return -0.5 * (nobs * (np.log(2 * np.pi * variance) + 1) + log_det)
+def _on_part(function: Callable[[Any], T], fit: Fit, rows: Rows) -> T:
+    return function(fit if rows is fit.source else replace(fit, source=rows))
+
+
+def criteria(llf: Any, parameters: Any, nobs: int) -> dict[str, Any]:
+    return {"aic": 2 * parameters - 2 * llf, "bic": math.log(nobs) * parameters - 2 * llf}

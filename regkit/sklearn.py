@@ -16,11 +16,11 @@ from regkit.arrays import Array
 from regkit.data.columns import Column
 from regkit.data.table import Table, as_table
 from regkit.errors import RegkitError
+from regkit.formula.logged import logged_response
 from regkit.formula.parsing import response_of
-from regkit.inference.prediction import logged_response
 from regkit.models.least_squares import OLS, WLS
 from regkit.models.penalised import ElasticNet, Ridge
-from regkit.results import Result
+from regkit.results.base import Result
 
 __all__ = ["FormulaRegressor"]
 
@@ -136,9 +136,9 @@ class FormulaRegressor(RegressorMixin, BaseEstimator):
         model = (WLS if estimator is OLS and "weights" in settings else estimator)(
             self.formula, table, **settings
         )
-        result = model if isinstance(model, Result) else model.fit()
+        result: Any = model if isinstance(model, Result) else model.fit()
         transformed = result._fit.design.formula.expressions[0].direct is None
-        if transformed and logged_response(result._fit) is None:
+        if transformed and logged_response(result._fit.design) is None:
             raise RegkitError(
                 f"Predictions of {result._fit.design.response} could not be scored against y. Use "
                 "a plain or logged response, or scikit-learn's TransformedTargetRegressor."

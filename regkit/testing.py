@@ -12,7 +12,7 @@ import pandas as pd
 from regkit.api import cross_validate, load, table
 from regkit.errors import RegkitError, RegkitWarning
 from regkit.models.base import Estimator
-from regkit.results import Result
+from regkit.results.base import Result
 
 _FORMULA = "y ~ a + b + g"
 

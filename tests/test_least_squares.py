@@ -36,7 +36,9 @@ def test_ols_and_wls_match_lm(wages, formula):
 
 def test_feasible_weights_match_the_two_step_fit_in_r(wages):
     result = rk.WLS(MAIN, wages, weights="feasible").fit()
-    matches_lm(result, R["feasible"])
+    matches_lm(
+        result, R["feasible"] | {"aic": R["feasible"]["aic"] + 2 * 5}
+    )  # the variance's slopes
     given = rk.WLS(MAIN, wages, weights=result.weights).fit()
     close(
         result.get_prediction(wages).summary_frame(),

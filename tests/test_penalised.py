@@ -10,7 +10,7 @@ import pytest
 from sklearn import linear_model, model_selection
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from support import R, both_kinds, close, refuses, warns
+from support import R, both_kinds, close, quietly, refuses, warns
 
 import regkit as rk
 from regkit import runtime
@@ -202,7 +202,8 @@ def test_cross_validate_takes_any_estimator(sim, model_of):
     errors = held_out_errors(
         model_of, data, model_selection.KFold(4, shuffle=True, random_state=0).split(data)
     )
-    close(rk.cross_validate(model_of(data), cv=4).mse, np.mean(errors**2), 1e-7)
+    with quietly():
+        close(rk.cross_validate(model_of(data), cv=4).mse, np.mean(errors**2), 1e-7)
 
 
 def test_scoring(sim):

@@ -220,7 +220,7 @@ def test_damaged_and_newer_files(sim, tmp_path):
         ("[" * 100_000, "damaged"),
         ("[1]", "not a regkit model"),
         (text.replace('"nobs":200', '"nobs":201'), "checksum"),
-        (text.replace('"version":1', '"version":2'), "Upgrade regkit"),
+        (text.replace('"version":2', '"version":3'), "Upgrade regkit"),
     ]:
         path.write_text(content)
         with refuses(message):

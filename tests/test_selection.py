@@ -206,4 +206,5 @@ def test_single_term_tables_start_from_the_fit_itself(sim):
 
 def test_ranking_counts_an_estimated_rho(sim):
     gls = rk.GLS("y ~ x", sim, sigma=rk.AR1()).fit()
-    close(rk.rank({"gls": gls, "ols": rk.OLS("y ~ x", sim).fit()}).loc["gls", "aic"], gls.aic + 2)
+    close(rk.rank({"gls": gls, "ols": rk.OLS("y ~ x", sim).fit()}).loc["gls", "aic"], gls.aic)
+    close(gls.aic, 2 * 3 - 2 * gls.llf)

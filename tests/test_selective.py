@@ -64,7 +64,7 @@ def returned(fit):
 
 def check_against_searches(formula, data, method, criterion, options, detours=False):
     fit, selection = search(formula, data, method, criterion, **options)
-    triangle, rng = fit.triangle, np.random.default_rng(0)
+    triangle, rng = fit.root, np.random.default_rng(0)
     loadings = triangle.loadings[triangle.kept]
     loadings = np.array([loadings[0], loadings[-1], rng.normal(size=len(loadings)) @ loadings])
     found = pickle.loads(pickle.dumps(selection)).truncation(triangle, loadings)
@@ -118,9 +118,9 @@ def test_a_large_search_also_holds_its_detours_fixed(monkeypatch):
 
 def test_truncation_is_the_same_with_little_memory(monkeypatch):
     fit, selection = search(PLAIN, simulated(0), "both", "aic")
-    whole = selection.truncation(fit.triangle, fit.triangle.loadings)
+    whole = selection.truncation(fit.root, fit.root.loadings)
     monkeypatch.setattr(lines, "_GENERATION_BYTES", 0)
-    for a, b in zip(whole, selection.truncation(fit.triangle, fit.triangle.loadings)):
+    for a, b in zip(whole, selection.truncation(fit.root, fit.root.loadings)):
         np.testing.assert_allclose(a, b, rtol=1e-9)
 
 
@@ -143,7 +143,7 @@ def test_nothing_is_truncated_where_the_search_had_no_say(method):
     data = simulated(0)
     for formula, options in [("y ~ x0 + a", {"keep": ["x0", "a"]}), (PLAIN, {"max_terms": 0})]:
         fit, selection = search(formula, data, method, "aic", **options)
-        for spans in selection.truncation(fit.triangle, fit.triangle.loadings):
+        for spans in selection.truncation(fit.root, fit.root.loadings):
             assert spans.tolist() == LINE.tolist()
 
 
@@ -236,9 +236,9 @@ def test_an_undefined_estimate_gives_nan():
 
 def corrected(fit, selection):
     """The arguments of a test of each slope."""
-    (variance, df), loadings = selection.variance, fit.triangle.loadings[1:]
+    (variance, df), loadings = selection.variance, fit.root.loadings[1:]
     errors = np.linalg.norm(loadings, axis=1) * variance**0.5
-    sets = selection.truncation(fit.triangle, loadings)
+    sets = selection.truncation(fit.root, loadings)
     return [(b, e, df, s, selection.rank) for b, e, s in zip(fit.params[1:], errors, sets)]
 
 
@@ -267,7 +267,7 @@ def test_level_of_the_joint_test_of_a_chosen_term():
         data = pd.DataFrame(rng.integers(4, size=(80, 8)), columns=list("abcdefgh"))
         formula = "y ~ " + " + ".join(f"C({name})" for name in data)
         fit, selection = search(formula, data.assign(y=rng.normal(size=80)), "both", "aic")
-        triangle, (variance, df) = fit.triangle, selection.variance
+        triangle, (variance, df) = fit.root, selection.variance
         for columns in fit.design.term_columns:
             basis = lost_directions(triangle, columns)
             part = basis @ (triangle.coordinates @ basis)

@@ -12,6 +12,7 @@ from pandas.api.extensions import ExtensionArray
 
 from regkit.arrays import Array
 from regkit.data.dtypes import as_typed, standard, timestamps
+from regkit.data.fingerprint import fingerprint, live_values
 from regkit.errors import RegkitError
 from regkit.runtime import cached_property
 
@@ -31,7 +32,6 @@ _OBJECT_KINDS = {
     "complex": "complex",
 }
 _DTYPE_KINDS = {**dict.fromkeys("fiu", NUMBER), "b": FLAG, "M": DATE, "m": DURATION, "c": "complex"}
-_SERIAL_DOT = 8192  # a dot product this short does not wake BLAS's threads
 
 
 @dataclass(frozen=True)
@@ -129,24 +129,27 @@ class Column:
             return series.astype(object).where(series.notna(), np.nan).to_numpy(np.float64)
         return series.to_numpy(float, na_value=np.nan)
 
+    def _fingerprint(self) -> tuple[int, bool]:
+        values = live_values(self.series)
+        return (0, False) if values is None else fingerprint(values)
+
+    @cached_property
+    def first_read(self) -> tuple[int, bool]:
+        return self._fingerprint()
+
+    @property
+    def was_edited(self) -> bool:
+        return "first_read" in vars(self) and self._fingerprint()[0] != self.first_read[0]
+
     @cached_property
     def finite(self) -> bool:
-        values = self.numbers
-        if values.dtype.kind != "f":
-            return True
-        # A dot product is the quickest full read, but cannot tell a huge value from infinity.
-        whole = len(values) - len(values) % _SERIAL_DOT
-        if whole and values.strides == (8,):
-            pieces = values[:whole].reshape(-1, 1, _SERIAL_DOT)
-            with np.errstate(over="ignore", invalid="ignore"):
-                if (pieces @ pieces.transpose(0, 2, 1)).max() < np.inf:
-                    values = values[whole:]
-        return bool(np.isfinite(values).all())
+        shown, values = self.first_read[1] and self.kind == NUMBER, self.numbers
+        return values.dtype.kind != "f" or shown or bool(np.isfinite(values).all())
 
     @property
     def missing(self) -> Array | None:
         if self.is_text:
-            codes = self.coded.codes
+            codes, _ = self.coded.codes, self.first_read
             return codes < 0 if len(codes) and codes.min() < 0 else None
         mask = None if self.finite else np.isnan(self.numbers)
         return mask if mask is not None and mask.any() else None
@@ -183,7 +186,10 @@ class FloatColumn(Column):
         self.name, self.kind, self.numbers = name, NUMBER, values
         self._owner = owner  # pandas copies on write only while a frame refers to the data
         if finite:
-            self.finite = True
+            self.finite, _ = True, self.first_read
+
+    def _fingerprint(self) -> tuple[int, bool]:
+        return fingerprint(self.numbers)
 
     @property
     def series(self) -> pd.Series:

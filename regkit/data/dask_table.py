@@ -126,6 +126,10 @@ class DaskTable:
     ) -> "DaskTable":
         return DaskTable(self.frame, (*self.derived, (name, make, tuple(needs))), self.reserved)
 
+    @property
+    def attached(self) -> list[str]:
+        return [name for name, _, _ in self.derived]
+
     def only(self, names: Iterable[str]) -> "DaskTable":
         """A table of just these columns, and of those that derived ones need."""
         frame = self._narrowed(names)

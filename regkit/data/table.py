@@ -127,6 +127,22 @@ class Table:
         name = "index" if self.index.name is None else str(self.index.name)
         return Column(name, series) if kind_of(series) == DATE else None
 
+    @property
+    def attached(self) -> list[str]:
+        return list(self._attached)
+
+    def verify(self) -> None:
+        """Refuse if an array that the table shares with its maker has changed since it was read."""
+        columns = [*self._columns.values(), *self._attached.values()]
+        each: Any = in_threads if len(self) >= 200_000 else map
+        flags = each(operator.attrgetter("was_edited"), columns)
+        if edited := [column.name for column, flag in zip(columns, flags) if flag]:
+            raise RegkitError(
+                f"The values of {listing(edited)} have changed since the model read them: the "
+                "frame shares an array that was edited in place. Make and fit the model again, or "
+                "give it a copy of the data."
+            )
+
     def only(self, names: Iterable[str]) -> "Table":
         """A table with copies of just these columns, and no tie to the rest of the data."""
         kept = {name: self.column(name).copy() for name in names if name in self}

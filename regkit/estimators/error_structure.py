@@ -14,14 +14,15 @@ from regkit.arrays import Array
 from regkit.data.columns import spread_out
 from regkit.errors import RegkitError, listing, shown
 from regkit.estimators.least_squares import least_squares, with_response
-from regkit.fit import Fit
+from regkit.estimators.linear_fit import LinearFit
 from regkit.linalg.block import gram
 from regkit.linalg.whitening import AR1Whitening, DenseWhitening, carried
-from regkit.sample.labels import series_order
 from regkit.sample.reduction import triangle_of
 from regkit.sample.rows import Rows
+from regkit.sample.time import timeline
 
-_RHO_LIMIT = 0.99999
+# For the correlation over the median gap: the largest tried, and the largest that is not remarked.
+_RHO_LIMIT, _RANDOM_WALK = 0.99999, 0.9999
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class AR1:
     rho : float, optional
         Between -1 and 1. By default it is estimated by maximum likelihood.
     time : str, Series or array, optional
-        Whole periods or dates. By default, the order of the rows.
+        Whole periods or dates. By default, a date or period index, or else the order of the rows.
     group : str, Series or array, optional
         Labels of independent series that share `rho`.
 
@@ -59,28 +60,34 @@ class AR1:
             )
 
 
-def fit_ar1(rows: Rows, errors: AR1) -> Fit:
+def fit_ar1(rows: Rows, errors: AR1) -> LinearFit:
     """`errors` names its time and group as columns of the rows' table."""
-    order, steps = series_order(rows, errors.time, errors.group)
+    order, steps, where = timeline(rows, errors.time, errors.group)
     previous, gaps = np.empty_like(order), np.empty_like(steps)
     previous[order], gaps[order] = np.roll(order, 1), steps
     rho = float(errors.rho) if errors.rho is not None else _estimate_rho(rows, previous, gaps)
     fit = least_squares(rows.whiten(AR1Whitening(rho, previous, gaps)), "GLS")
     how = "given" if errors.rho is not None else "maximum likelihood"
-    where = "".join(
-        f", {word} {name}" for word, name in (("by", errors.time), ("within", errors.group)) if name
-    )
     warnings = fit.warnings
-    if errors.rho is None and abs(rho) > 0.9999:
+    if errors.rho is None and abs(rho) ** _usual(gaps) > _RANDOM_WALK:
         warnings += ("rho is at its limit, as for a random walk. Consider differencing the data.",)
     details = (("Errors", f"AR(1){where}, rho = {rho:.4g} ({how})"),)
     return replace(
-        fit, rho=rho, error_df=int(errors.rho is None), details=details, warnings=warnings
+        fit,
+        rho=rho,
+        correlated=True,
+        nuisance_df=int(errors.rho is None),
+        details=details,
+        warnings=warnings,
     )
 
 
+def _usual(gaps: Array) -> float:
+    return float(np.median(gaps[gaps > 0]))
+
+
 def _estimate_rho(rows: Rows, previous: Array, gaps: Array) -> float:
-    """Maximise the profile likelihood, on cross-products taken once for each length of gap."""
+    """Maximise the profile likelihood, on cross-products taken once for each common gap."""
     from scipy.optimize import minimize_scalar
 
     start = least_squares(rows, "OLS")
@@ -95,17 +102,25 @@ def _estimate_rho(rows: Rows, previous: Array, gaps: Array) -> float:
     pairs[:width] -= pairs[width:]
     order = np.argsort(gaps, kind="stable")
     lengths, firsts, counts = np.unique(gaps[order], return_index=True, return_counts=True)
-    sums = np.array([gram(pairs.take(part, axis=1).T) for part in np.split(order, firsts[1:])])
+    common = counts >= 4 * width  # the rows of a rarer gap take less room than their sums would
+    rare = order[np.repeat(~common, counts)]
+    change, before = np.split(pairs.take(rare, axis=1), 2)
+    runs = [order[first : first + count] for first, count in zip(firsts[common], counts[common])]
+    sums = np.reshape([gram(pairs.take(run, axis=1).T) for run in runs], (-1, 2 * width, 2 * width))
     mixed = sums[:, :width, width:] + sums[:, width:, :width]
     parts = np.concatenate([sums[:, :width, :width], mixed, sums[:, width:, width:]])
 
     def deviance(stretched: float) -> float:
         carry, spread = carried(np.tanh(stretched), lengths)
-        weights = np.concatenate([(1 - carry) ** power / spread**2 for power in range(3)])
-        root, failed = lapack.dpotrf(np.tensordot(weights, parts, 1))
+        weights = np.concatenate([((1 - carry) ** power / spread**2)[common] for power in range(3)])
+        square = np.tensordot(weights, parts, 1)
+        if len(rare):
+            lost, new = (np.repeat(part[~common], counts[~common]) for part in (1 - carry, spread))
+            square += gram(((change + lost * before) / new).T)
+        root, failed = lapack.dpotrf(square)
         return np.inf if failed else rows.count * np.log(root[-1, -1]) + counts @ np.log(spread)
 
-    grid = np.linspace(-1, 1, 41) * np.arctanh(_RHO_LIMIT)
+    grid = np.linspace(-1, 1, 41) * np.arctanh(min(_RHO_LIMIT ** (1 / _usual(gaps)), 1 - 1e-15))
     best = int(np.argmin(np.array([deviance(point) for point in grid]) - 1e-9 * (grid > 0)))
     bounds = grid[max(best - 1, 0)], grid[min(best + 1, len(grid) - 1)]
     found = minimize_scalar(deviance, bounds=bounds, method="bounded", options={"xatol": 1e-10})
@@ -142,7 +157,7 @@ def checked_sigma(sigma: Any, index: pd.Index) -> Array:
     return matrix.diagonal().copy() if is_diagonal and np.isfinite(matrix).all() else matrix
 
 
-def fit_dense(rows: Rows, sigma: Array) -> Fit:
+def fit_dense(rows: Rows, sigma: Array) -> LinearFit:
     if rows.positions is not None:
         sigma = sigma[np.ix_(rows.positions, rows.positions)]
     scale = np.sqrt(np.abs(sigma.diagonal()))
@@ -167,15 +182,15 @@ def fit_dense(rows: Rows, sigma: Array) -> Fit:
             "its own. Check that it is a covariance matrix of full rank."
         )
     fit = least_squares(rows.whiten(DenseWhitening(lower)), "GLS")
-    return replace(fit, details=(("Errors", "covariance matrix given"),))
+    return replace(fit, correlated=True, details=(("Errors", "covariance matrix given"),))
 
 
-def fit_feasible(rows: Rows) -> Fit:
+def fit_feasible(rows: Rows) -> LinearFit:
     """Weights from a regression of the log squared residuals on the regressors."""
     start = least_squares(rows, "OLS")
     if not start.ssr:
         raise RegkitError("Weights cannot be estimated from a perfect fit. Use OLS.")
-    squares = start.rows.each(lambda _, block: block.times(start.to_residual)) ** 2
+    squares = start.whitened_residuals() ** 2
     # A row that the model fits exactly says nothing of its variance, and has no logarithm.
     telling = squares > 1e-20 * start.scale
     everyone = with_response(rows, np.log(np.where(telling, squares, start.scale)))
@@ -184,7 +199,7 @@ def fit_feasible(rows: Rows) -> Fit:
         mask = spread_out(telling, rows.positions, len(rows.table))
         some = everyone.where(lambda _: mask, (), "fitted exactly", relearn=False)
     triangle = triangle_of(some)
-    combination = some.design.coding.to_raw(triangle.coefficients)
+    combination = some.design.coding.to_raw(triangle.shifted)
     everyone = everyone.under(some)
     logs = everyone.each(lambda _, block: block.times(combination)) + triangle.columns.shift[-1]
     weights = spread_out(np.exp(-logs), rows.positions, len(rows.table), fill=1.0)
@@ -195,6 +210,6 @@ def fit_feasible(rows: Rows) -> Fit:
     return replace(
         least_squares(weighted, "WLS"),
         details=(("Weights", "estimated, as 1 / exp(fit of log squared residuals)"),),
-        error_df=triangle.rank - 1,
+        nuisance_df=triangle.rank - 1,
         log_variance=np.nan_to_num(triangle.params),
     )

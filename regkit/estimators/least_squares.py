@@ -1,41 +1,40 @@
 """Least squares on any sample: the one solver behind OLS, WLS and GLS."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
 
 from regkit.arrays import Array
 from regkit.data.columns import spread_out
-from regkit.errors import RegkitError, listing
-from regkit.estimators.absorbed import absorb
-from regkit.fit import Covariance, Fit
-from regkit.formula.design import Design
-from regkit.linalg.factor import Factor, Triangle, squared_norms
-from regkit.sample.partitions import Sample
-from regkit.sample.reduction import factor_of, totals, triangle_of
+from regkit.errors import RegkitError
+from regkit.estimators.linear_fit import LinearFit, regressors_only
+from regkit.fit import Covariance, Sampling
+from regkit.linalg.factor import Factor
+from regkit.sample.predictor import Predictor
+from regkit.sample.protocol import Sample
+from regkit.sample.reduction import factor_of, totals
 from regkit.sample.rows import Rows
+from regkit.sample.solving import collinearity, solve
 
 _CLASSICAL = Covariance()
 
 
-def least_squares(sample: Sample, method: str) -> Fit:
-    design, effects = sample.design, None
-    design.check_width(sample.count, wide=False)
-    if design.formula.absorbed:
-        sample, triangle, effects, sums = absorb(sample.in_memory("Absorbing effects"))
-    else:
-        triangle = triangle_of(sample)
-        sums = totals(sample, triangle)
-    df = triangle.rank + (effects.rank if effects else 0)
-    ssr = triangle.ssr if df < sample.count else 0.0
-    warnings = _collinearity(design.names, triangle, absorbed=effects is not None)
-    return Fit(
-        method, sample, triangle, triangle.coefficients, triangle.params, ssr, *sums, df,
-        _CLASSICAL,
-        weights=sample.reader.weights, variances=sample.reader.variances,
-        correlated=sample.whitening is not None and effects is None,
-        warnings=(*warnings, *degeneracy(design.response, ssr, sums, sample.count - df)),
-        effects=effects,
+def least_squares(sample: Sample, method: str = "") -> LinearFit:
+    solution = solve(sample)
+    sample, triangle, df, design = solution.sample, solution.triangle, solution.rank, sample.design
+    sums, left = totals(sample, triangle), sample.count - df
+    ssr = triangle.ssr if left > 0 else 0.0
+    warnings = collinearity(design.names, triangle, bool(design.formula.absorbed))
+    residual = np.concatenate([-triangle.shifted, [1.0]])
+    return LinearFit(
+        sample, solution.predictor, triangle.params, df,
+        sampling=Sampling(triangle, ssr / left if left > 0 else math.nan, residual, counts_df=True),
+        covariance=_CLASSICAL,
+        method=method or ("OLS" if sample.reader.weights is None else "WLS"),
+        warnings=(*warnings, *degeneracy(design.response, ssr, sums, left)),
+        factor=triangle, ssr=ssr, centered_tss=sums[0], uncentered_tss=sums[1],
+        has_constant=sums[2],
     )  # fmt: skip
 
 
@@ -57,40 +56,16 @@ def degeneracy(response: str, ssr: float, sums: tuple[float, float, bool], df: f
     return []
 
 
-def _collinearity(names: tuple[str, ...], triangle: Triangle, absorbed: bool) -> list[str]:
-    if triangle.rank == len(names):
-        return []
-    aliased, noise = triangle.aliased, triangle.columns.noise
-    norms = np.sqrt(squared_norms(triangle.matrix.T))
-    parts = np.abs(triangle.dependence(aliased[:5])) * norms[triangle.kept, None]
-    reasons = []
-    for j, part in zip(aliased, parts.T):
-        causes = triangle.kept[part > max(1e-7 * norms[j], noise[j])]
-        others = [names[i] for i in causes if i or not triangle.columns.intercept]
-        if others:
-            reason = f"is collinear with {listing(others, quote=False)}"
-            reason += " and the absorbed effects" * absorbed
-        elif absorbed:
-            reason = "does not vary within the absorbed effects"
-        else:
-            reason = "is constant" if triangle.columns.means[j] else "is zero in every row"
-        reasons.append(f"{names[j]} {reason}")
-    if len(aliased) > len(reasons):
-        reasons.append(f"and {len(aliased) - len(reasons):,} more columns depend on earlier ones")
-    ending = "Its coefficient is" if len(aliased) == 1 else "Their coefficients are"
-    return [f"{'; '.join(reasons)}. {ending} NaN, and the rest of the fit is unaffected."]
-
-
-def from_slopes(sample: Sample, method: str, factor: Factor, slopes: Array, df: float) -> Fit:
+def from_slopes(sample: Sample, method: str, factor: Factor, slopes: Array, df: float) -> LinearFit:
     """The record of a fit whose slopes came from some other estimator."""
-    coefficients = factor.with_intercept(slopes)
+    shifted = factor.with_intercept(slopes)
     ssr, sums = float(np.square(factor.y - factor.x @ slopes).sum()), totals(sample, factor)
     ssr = ssr if ssr > factor.columns.noise[-1] ** 2 else 0.0
-    df += factor.columns.intercept
-    return Fit(
-        method, sample, factor, coefficients, factor.unshifted(coefficients), ssr, *sums, df,
-        weights=sample.reader.weights,
+    return LinearFit(
+        sample, Predictor(shifted, float(factor.columns.shift[-1])), factor.unshifted(shifted),
+        df + factor.columns.intercept, method=method,
         warnings=tuple(degeneracy(sample.design.response, ssr, sums, 1)),
+        factor=factor, ssr=ssr, centered_tss=sums[0], uncentered_tss=sums[1], has_constant=sums[2],
     )  # fmt: skip
 
 
@@ -105,11 +80,6 @@ def refuse_absorbed(sample: Sample, what: str) -> None:
             f"{what} cannot be combined with absorbed effects. Write them as terms, as in "
             "'y ~ x + C(firm)'."
         )
-
-
-def regressors_only(design: Design) -> Design:
-    """The same regressors with an intercept, and no offset or absorbed effects."""
-    return replace(design, formula=replace(design.formula, intercept=True, offsets=(), absorbed=()))
 
 
 def with_response(rows: Rows, response: Array) -> Rows:

@@ -10,8 +10,8 @@ from regkit.estimators.penalty_path import Path, Problem, Settings
 from regkit.linalg.block import Block
 from regkit.linalg.factor import squared_norms
 from regkit.runtime import progress
-from regkit.sample.partitions import Sample
-from regkit.sample.reduction import factor_of, is_wide
+from regkit.sample.protocol import Sample
+from regkit.sample.reduction import factor_of, wide_rows
 from regkit.sample.rows import Rows
 
 
@@ -19,7 +19,7 @@ def has_shortcut(sample: Sample, settings: Settings) -> bool:
     """Whether the settings ask for leave-one-out errors that this module can give."""
     if settings.folds is None or settings.folds.cv or settings.l1_ratio is not None:
         return False
-    return not sample.design.learns and not (settings.standardize and is_wide(sample))
+    return not sample.design.learns and not (settings.standardize and wide_rows(sample))
 
 
 def _centred(problem: Problem, slopes: Array) -> Array:
@@ -48,7 +48,7 @@ def _by_leverage(sample: Sample, problem: Problem, alphas: Array, path: Path) ->
     shares = np.ones((len(axes), len(alphas)))
     shares[: len(squares)] = 1 / (squares[:, None] + alphas)
     to_raw = sample.design.coding.to_raw
-    to_axes, to_residuals = to_raw(axes.T), to_raw(-path.coefficients.T, 1.0)
+    to_axes, to_residuals = to_raw(axes.T), to_raw(-path.shifted.T, 1.0)
 
     def errors(block: Block) -> Array:
         left = 1 - np.square(block.times(to_axes)) @ shares

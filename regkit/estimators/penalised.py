@@ -7,41 +7,48 @@ from typing import Any
 import numpy as np
 
 from regkit.arrays import Array
-from regkit.estimators.folds import Folds
+from regkit.errors import collected
 from regkit.estimators.least_squares import from_slopes, refuse_absorbed
 from regkit.estimators.leave_one_out import has_shortcut, left_one_out
+from regkit.estimators.linear_fit import LinearFit
 from regkit.estimators.penalty_path import Path, Problem, Settings
 from regkit.estimators.splits import Split, splitter
-from regkit.fit import Fit, Penalty
+from regkit.fit import Penalty
 from regkit.linalg.factor import Factor
 from regkit.runtime import in_threads, serial_blas, tracked
-from regkit.sample.partitions import Sample
+from regkit.sample.folds import Folds, summarised
+from regkit.sample.protocol import Sample
 from regkit.sample.reduction import factor_of
-from regkit.sample.rows import Rows
 
 
 def _cross_validated(
     folds: Folds, split: Callable[[int], Split], solve: Callable[[Factor], Path], threads: bool
-) -> tuple[Array, bool]:
-    """The mean error of each penalty and its standard error, and whether all fits converged."""
+) -> tuple[Array, bool, list[str]]:
+    """Each penalty's mean error and its standard error; whether all converged; any warnings."""
 
-    def held_out(fold: int) -> tuple[Array, float, bool]:
-        factor, errors = split(fold)
+    def held_out(fold: int) -> tuple[Array, float, bool, list[str]]:
+        with collected() as warnings:
+            factor, errors = split(fold)
         path = solve(factor)
-        return *errors(path.coefficients), path.converged
+        return *errors(path.shifted), path.converged, warnings
 
     each: Any = in_threads if threads else map
     with serial_blas(threads):
         found = list(
             tracked(each(held_out, folds.held_out), "Cross-validating", folds.count, "fold")
         )
-    squares, weights, converged = map(np.array, zip(*found))
+    *parts, warnings = zip(*found)
+    squares, weights, converged = map(np.array, parts)
     mean = squares.sum(axis=0) / weights.sum()
     spread = weights @ (squares / weights[:, None] - mean) ** 2 / weights.sum()
-    return np.array([mean, np.sqrt(spread / (folds.count - 1))]), bool(converged.all())
+    return (
+        np.array([mean, np.sqrt(spread / (folds.count - 1))]),
+        bool(converged.all()),
+        summarised(warnings),
+    )
 
 
-def fit_penalised(sample: Sample, settings: Settings) -> Fit:
+def fit_penalised(sample: Sample, settings: Settings) -> LinearFit:
     refuse_absorbed(sample, settings.method)
     design, rule = sample.design, settings.folds
     exempt = np.isin(design.owners[design.owners >= 0], settings.unpenalized)
@@ -49,18 +56,19 @@ def fit_penalised(sample: Sample, settings: Settings) -> Fit:
     folds = None if rule is None or exact_loo else Folds(sample, rule)
     # Folds go to threads if each is worth the handing over, and several fit in memory.
     cells = len(exempt) * min(len(exempt), sample.count)
-    threads = folds is not None and isinstance(sample, Rows) and 2500 < cells < 2e7
+    threads = folds is not None and sample.uses_threads and 2500 < cells < 2e7
     with serial_blas(threads and sample.count * cells < 2e9):
         factor, split = (factor_of(sample), None) if folds is None else splitter(folds)
         problem, per_alpha = Problem(factor, settings, exempt), settings.lam_per_alpha(factor)
         alphas = settings.alphas if settings.lams is None else settings.lams / per_alpha
         alphas = problem.grid() if alphas is None else alphas
         path = problem.path(alphas)
-    errors, converged, choice, chosen, warnings = None, path.converged, "given", 0, []
+    errors, converged, choice, chosen = None, path.converged, "given", 0
+    warnings: list[str] = []
     if exact_loo:
         errors = left_one_out(sample, problem, alphas, path)
     elif folds is not None and split is not None:
-        errors, settled = _cross_validated(
+        errors, settled, warnings = _cross_validated(
             folds, split, lambda part: Problem(part, settings, exempt).path(alphas), threads
         )
         converged &= settled
@@ -82,12 +90,12 @@ def fit_penalised(sample: Sample, settings: Settings) -> Fit:
         )
     alpha, slopes = (
         float(alphas[chosen]),
-        path.coefficients[chosen, int(factor.columns.intercept) :],
+        path.shifted[chosen, int(factor.columns.intercept) :],
     )
     fit = from_slopes(sample, settings.method, factor, slopes, problem.df(alpha, slopes))
     penalty = Penalty(
         settings.objective, alpha, alpha * per_alpha, choice, settings.standardize, alphas,
-        factor.unshifted(path.coefficients), errors, best, sparing, converged,
+        factor.unshifted(path.shifted), errors, best, sparing, converged,
     )  # fmt: skip
     exempted = ", ".join(design.formula.labels[t] for t in settings.unpenalized)
     details = (("Not penalised", exempted),) if exempted else ()

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from regkit.arrays import Array
-from regkit.estimators.folds import FoldRule
 from regkit.linalg.active_set import sparse_path
 from regkit.linalg.factor import Factor, squared_norms
 from regkit.linalg.subspace import remove, singular_triples
+from regkit.sample.folds import FoldRule
 
 GRID_SIZE = 100
 
@@ -39,7 +39,7 @@ class Settings:
 
 
 class Path(NamedTuple):
-    coefficients: Array  # of the shifted columns, a row for each alpha
+    shifted: Array  # the shifted columns' coefficients, a row for each alpha
     converged: bool
 
 

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from regkit.arrays import Array
-from regkit.errors import RegkitError
-from regkit.estimators.folds import Folds, fold_ids
+from regkit.errors import RegkitError, warn
 from regkit.linalg.factor import Factor, squared_norms
 from regkit.linalg.moments import Moments, exact_gram
-from regkit.sample.partitions import Sample
-from regkit.sample.reduction import factor_of, factor_of_rows, is_wide, triangulate
+from regkit.sample.folds import Folds, fold_ids
+from regkit.sample.protocol import Sample
+from regkit.sample.reduction import factor_of, factor_of_rows, triangulate, wide_rows
 from regkit.sample.rows import Rows
 
 # A fold's training factor, and a function from sets of coefficients (one per row) to their
@@ -21,8 +21,8 @@ from regkit.sample.rows import Rows
 Split = tuple[Factor, Callable[[Array], tuple[Array, float]]]
 
 
-def _errors_on(test: Sample, coefficients: Array) -> tuple[Array, float]:
-    combinations = test.design.coding.to_raw(-coefficients.T, 1.0)
+def _errors_on(test: Sample, shifted: Array) -> tuple[Array, float]:
+    combinations = test.design.coding.to_raw(-shifted.T, 1.0)
 
     def sums(rows: Rows) -> Array:
         return rows.total(
@@ -39,8 +39,8 @@ def splitter(folds: Folds) -> tuple[Factor, Callable[[int], Split]]:
     """The factor of all rows, and the quickest way to each fold's split."""
     sample, width = folds.sample, folds.sample.design.layout.width
     if not sample.design.learns:
-        if isinstance(sample, Rows) and is_wide(sample):
-            return _split_rows(folds, sample)
+        if (rows := wide_rows(sample)) is not None:
+            return _split_rows(folds, rows)
         if folds.count * width**2 <= 1e8:
             return _split_sums(folds)
 
@@ -49,7 +49,10 @@ def splitter(folds: Folds) -> tuple[Factor, Callable[[int], Split]]:
 
 def _split_by_reading(folds: Folds, fold: int) -> Split:
     train = folds.train(fold)
-    return factor_of(train), partial(_errors_on, folds.test(fold, train))
+    test = folds.test(fold, train)
+    for message in folds.warnings(test):
+        warn(message)
+    return factor_of(train), partial(_errors_on, test)
 
 
 def _is_drowned(folds: Folds, sums: Array, squares: Array, whole: Array) -> bool:
@@ -69,8 +72,8 @@ def _split_rows(folds: Folds, rows: Rows) -> tuple[Factor, Callable[[int], Split
         ):
             return _split_by_reading(folds, fold)
 
-        def errors(coefficients: Array) -> tuple[Array, float]:
-            combinations = rows.design.coding.to_raw(-coefficients.T, 1.0)
+        def errors(shifted: Array) -> tuple[Array, float]:
+            combinations = rows.design.coding.to_raw(-shifted.T, 1.0)
             active = combinations.any(axis=1)
             left = test[:, active] @ combinations[active]
             return squared_norms(left.T), test[:, 0] @ test[:, 0]
@@ -126,11 +129,11 @@ def _split_sums(folds: Folds) -> tuple[Factor, Callable[[int], Split]]:
         if not quick:
             held = factor(everyone == fold)[0]
 
-        def errors(coefficients: Array) -> tuple[Array, float]:
+        def errors(shifted: Array) -> tuple[Array, float]:
             if not quick:
-                left = held.matrix[:, -1] - coefficients @ held.matrix[:, :-1].T
+                left = held.matrix[:, -1] - shifted @ held.matrix[:, :-1].T
                 return squared_norms(left), held.weight
-            combinations = sample.design.coding.to_raw(-coefficients.T, 1.0)
+            combinations = sample.design.coding.to_raw(-shifted.T, 1.0)
             squares = np.einsum("ij,ij->j", combinations, grams[fold] @ combinations)
             return squares.clip(0), grams[fold][0, 0]
 

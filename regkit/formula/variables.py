@@ -4,7 +4,7 @@ import copy
 import re
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import InitVar, dataclass, field
+from dataclasses import dataclass, field
 from datetime import tzinfo
 from typing import Any, NamedTuple
 
@@ -76,7 +76,6 @@ class Variable:
     # Of each date column, with "" for none.
     zones: dict[str, str | tzinfo] = field(default_factory=dict)
     probe: Probe | None = None
-    witness: InitVar[None] = None
 
     @property
     def size(self) -> int:

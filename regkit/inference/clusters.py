@@ -8,72 +8,41 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from regkit.arrays import Array
-from regkit.data.columns import plain_levels
-from regkit.estimators.absorbed import absorption_of
 from regkit.fit import Covariance, Fit
+from regkit.inference.fixed_effects import absorption_of
+from regkit.inference.lone_clusters import with_lone_clusters
 from regkit.inference.scores import PURPOSE, Scores, informative_rows
 from regkit.linalg.absorption import Absorption
-from regkit.linalg.block import BATCH, Block, Dummies, gram, indicator_matrix, level_sums
+from regkit.linalg.block import gram
+from regkit.sample.groups import add_each, group_sums
 from regkit.sample.labels import check_clusters, crossed, group_codes, is_nested
-from regkit.sample.rows import Rows
 
 
-def _cluster_sums(
-    names: Sequence[str], labelled: bool, fit: Fit
-) -> tuple[list[tuple[pd.Index | None, Any]], list[Any]]:
-    """For each dimension and for their intersection: the clusters, and their summed scores.
-    Then the rows that the model fits exactly."""
-    rows, scores, found = fit.rows, Scores(fit), []
-    dimensions = [group_codes(rows, name, "cluster label") for name in names]
-    codes = [part for part, _ in dimensions]
-    codes += [crossed(*codes)] if len(codes) == 2 else []
-    for own, which in zip(codes, [[0], [1], [0, 1]]):
-        size = int(own.max()) + 1
-
-        def sums(where: slice, block: Block, own: Array = own, size: int = size) -> Any:
-            scored = scores.of(where, block)
-            if scored.dummies:
-                return indicator_matrix(Dummies(0, size, own[where])) @ scored.compact()
-            return level_sums(Dummies(0, size, own[where]), scored.dense)
-
-        labels = None
-        if labelled:  # other partitions may have the same clusters
-            first = np.unique(own, return_index=True)[1]
-            levels = [pd.Index(plain_levels(dimensions[d][1]))[codes[d][first]] for d in which]
-            labels = pd.MultiIndex.from_arrays(levels) if which[1:] else levels[0]
-        found.append(
-            (labels, rows.total(sums, size=max(64 * BATCH, size, min(8 * size, 512 * BATCH))))
-        )
-    return found, scores.exact_rows
-
-
-def _merge_sums(first: Any, second: Any) -> tuple[list[Any], list[Any]]:
-    merged = []
-    for (a, a_sums), (b, b_sums) in zip(first[0], second[0]):
-        codes, labels = a.append(b).factorize()
-        join = indicator_matrix(Dummies(0, len(labels), codes))
-        merged.append((labels, join[:, : len(a)] @ a_sums + join[:, len(a) :] @ b_sums))
-    return merged, first[1] + second[1]
+def _cluster_sums(names: Sequence[str], fit: Fit) -> list[Any]:
+    """The summed scores of each dimension and of their intersection; then the rows that the
+    model fits exactly."""
+    scores, dimensions = Scores(fit), [[name] for name in names] + [list(names)] * (len(names) - 1)
+    return [*(group_sums(fit.rows, some, scores.of) for some in dimensions), scores.exact_rows]
 
 
 def clustered(fit: Fit, groups: Sequence[str], use_correction: bool = True) -> Covariance:
     scores = Scores(fit)
-    of_rows = partial(_cluster_sums, groups, not isinstance(fit.source, Rows))
-    labelled, exact = fit.reduce(PURPOSE, of_rows, _merge_sums, groups)
-    sums = [part for _, part in labelled]
+    *grouped, exact = fit.reduce(PURPOSE, partial(_cluster_sums, groups), add_each, groups)
+    sums = [part.sums for part in grouped]
     counts, nobs, df = [part.shape[0] for part in sums], fit.nobs, fit.df
-    if fit.effects:
+    if fit.absorbed:
         counts, nobs, df = _absorbed_counts(fit, groups, counts)
     check_clusters(groups, counts)
+    squares = [(part.T @ part).toarray() if sparse.issparse(part) else gram(part) for part in sums]
     meat = np.zeros((scores.width, scores.width))
-    for part, count, sign in zip(sums, counts, (1, 1, -1)):
-        square = (part.T @ part).toarray() if sparse.issparse(part) else gram(part)
+    for square, count, sign in zip(squares, counts, (1, 1, -1)):
         meat += sign * (count / (count - 1) if use_correction else 1) * square
-    if use_correction and nobs > df:
+    if use_correction and scores.sampling.counts_df and nobs > df:
         meat *= (nobs - 1) / (nobs - df)
     by = " and ".join(f"{name} ({count:,})" for name, count in zip(groups, counts))
-    return scores.covariance(f"clustered by {by}", meat, exact, clusters=min(counts))
+    covariance = scores.covariance(f"clustered by {by}", meat, exact, clusters=min(counts))
+    inners = list(map(scores.in_basis, squares[:2])) if groups[1:] else [covariance.inner]
+    return with_lone_clusters(fit, covariance, dict(zip(groups, inners)))
 
 
 def _absorbed_counts(

@@ -3,44 +3,56 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from regkit.arrays import Array
 from regkit.errors import RegkitError, check_choice, listing
-from regkit.estimators.absorbed import absorption_of
 from regkit.fit import Covariance, Fit
 from regkit.inference.clusters import clustered
 from regkit.inference.cr2 import bell_mccaffrey
+from regkit.inference.fixed_effects import absorption_of
 from regkit.inference.hac import newey_west
-from regkit.inference.lone_clusters import with_lone_columns
 from regkit.inference.projection import quadratic_form
 from regkit.inference.scores import PURPOSE, Scores, informative_rows
 from regkit.inference.wald import covariance_warnings
 from regkit.linalg.moments import cross_products
+from regkit.sample.groups import add_each
+
+AnyFit = TypeVar("AnyFit", bound=Fit)
 
 _OPTIONS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(["nonrobust", "HC0", "HC1", "HC2", "HC3"], ()),
     "cluster": ("groups", "use_correction"),
     "CR2": ("groups",),
-    "HAC": ("maxlags", "time", "use_correction"),
+    "HAC": ("maxlags", "time", "group", "use_correction"),
 }
 
 
 def with_covariance(
-    fit: Fit, cov_type: str, options: Mapping[str, Any] | None, use_t: bool | None
-) -> Fit:
-    """The same fit under another covariance."""
+    fit: AnyFit, cov_type: str | None, options: Mapping[str, Any] | None, use_t: bool | None
+) -> AnyFit:
+    """The same fit under another covariance; with no `cov_type`, under the model's default."""
+    if (sampling := fit.sampling) is None:
+        raise fit.without_inference("standard errors, robust or not")
+    cov_type = cov_type or ("nonrobust" if sampling.model_based else "HC1")
     kind = next((k for k in _OPTIONS if k.lower() == str(cov_type).lower()), cov_type)
     check_choice("cov_type", kind, _OPTIONS)
-    options, use_t = dict(options or {}), use_t is None or bool(use_t)
+    options, use_t = dict(options or {}), not sampling.known if use_t is None else bool(use_t)
     if unknown := [name for name in options if name not in _OPTIONS[kind]]:
         takes = f"takes {listing(_OPTIONS[kind])}" if _OPTIONS[kind] else "takes no options"
         raise TypeError(f"cov_type {kind!r} {takes}; got {listing(unknown)}.")
-    fit.least_squares("standard errors, robust or not")
+    if kind in ("HC2", "HC3", "CR2") and not sampling.has_leverage:
+        raise RegkitError(
+            f"{fit.method} has no leverage, which {kind} needs. Use 'HC1' or 'cluster'."
+        )
     if kind == "nonrobust":
+        if not sampling.model_based:
+            raise RegkitError(
+                f"{fit.method} has only sandwich errors. Use 'HC1', or leave cov_type out."
+            )
         return replace(fit, covariance=Covariance(use_t=use_t))
     sample = fit.sample(PURPOSE)
     if "groups" in _OPTIONS[kind]:
@@ -49,8 +61,9 @@ def with_covariance(
             sample, name = sample.attach(groups, "groups" if number == 1 else "second groups")
             names.append(name)
         options["groups"] = names
-    if options.get("time") is not None:
-        sample, options["time"] = sample.attach(options["time"], "time")
+    for role in ("time", "group"):
+        if options.get(role) is not None:
+            sample, options[role] = sample.attach(options[role], role)
     fit = replace(fit, source=sample, covariance=Covariance())
     if kind == "cluster":
         covariance = clustered(fit, **options)
@@ -60,19 +73,17 @@ def with_covariance(
         covariance = newey_west(fit, **options)
     else:
         covariance = _heteroskedastic(fit, kind)
-    if "groups" in options:
-        covariance = with_lone_columns(fit, covariance, options["groups"])
-    if not fit.ssr and covariance.inner is not None:  # the residuals are only rounding
-        covariance = replace(covariance, inner=np.full_like(covariance.inner, fit.scale))
+    if not fit.dispersion > 0 and covariance.inner is not None:  # the residuals are only rounding
+        covariance = replace(covariance, inner=np.full_like(covariance.inner, fit.dispersion))
     covariance = replace(covariance, kind=kind, use_t=use_t, settings=options)
     warnings = covariance.warnings + covariance_warnings(replace(fit, covariance=covariance))
     return replace(fit, covariance=replace(covariance, warnings=warnings))
 
 
-def same_covariance(fit: Fit, like: Fit) -> Fit:
+def same_covariance(fit: AnyFit, like: Fit) -> AnyFit:
     """`fit` under the covariance that `like` has. They share their table's columns."""
     covariance = like.covariance
-    if covariance is None or fit.covariance is None:
+    if covariance is None or fit.sampling is None:
         return fit
     return with_covariance(fit, covariance.kind, covariance.settings, covariance.use_t)
 
@@ -99,8 +110,8 @@ def _dimensions(groups: Any, kind: str, table: Any) -> list[Any]:
 
 def _row_meat(power: int, fit: Fit) -> tuple[Array, list[tuple[str, Array]]]:
     rows, scores = fit.rows, Scores(fit)
-    leverage = quadratic_form(fit, rows.count) if power else None
-    if power and fit.effects:
+    leverage = quadratic_form(fit, rows.count, scores=True) if power else None
+    if power and fit.absorbed:
         _ = absorption_of(fit).leverage  # once, before the threads need it
 
     def meat(part: range) -> Array:
@@ -112,7 +123,7 @@ def _row_meat(power: int, fit: Fit) -> tuple[Array, list[tuple[str, Array]]]:
 
 def _heteroskedastic(fit: Fit, kind: str) -> Covariance:
     of_rows = partial(_row_meat, {"HC2": 1, "HC3": 2}.get(kind, 0))
-    meat, exact = fit.reduce(PURPOSE, of_rows, lambda a, b: (a[0] + b[0], a[1] + b[1]))
+    meat, exact = fit.reduce(PURPOSE, of_rows, add_each)
     if kind == "HC1" and fit.df_resid > 0:
         informative = informative_rows(fit)
         meat *= (fit.nobs if informative is None else len(informative)) / fit.df_resid

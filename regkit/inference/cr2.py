@@ -11,9 +11,10 @@ import numpy as np
 
 from regkit.arrays import Array
 from regkit.errors import RegkitError
-from regkit.estimators.absorbed import absorption_of
 from regkit.fit import Covariance, Fit
-from regkit.inference.projection import leverage_rounding, orthonormal_rows, whitened_residuals
+from regkit.inference.fixed_effects import absorption_of
+from regkit.inference.lone_clusters import with_lone_clusters
+from regkit.inference.projection import leverage_rounding, orthonormal_rows
 from regkit.inference.scores import Scores
 from regkit.linalg.block import gram
 from regkit.sample.labels import check_clusters, group_codes, is_nested
@@ -41,20 +42,24 @@ def bell_mccaffrey(fit: Fit, name: str) -> Covariance:
     rows = fit.sample("CR2").in_memory("CR2")
     codes, levels = group_codes(rows, name, "cluster label")
     sizes = np.bincount(codes)
-    if fit.effects:
+    if fit.absorbed:
         absorption = absorption_of(fit)
         if rows.weights is not None or not all(is_nested(c, codes) for c in absorption.codes):
             raise RegkitError(
                 "CR2 can absorb only effects that are nested in the clusters, without weights. "
                 "Write the others as terms, as in 'y ~ x + C(year) | firm'."
             )
-    clusters = len(np.unique(codes[~absorption.singletons])) if fit.effects else len(levels)
+    clusters = len(np.unique(codes[~absorption.singletons])) if fit.absorbed else len(levels)
     check_clusters([name], [clusters])
-    q, residuals, rank = orthonormal_rows(fit), whitened_residuals(fit), fit.triangle.rank
+    q, residuals, rank = (
+        orthonormal_rows(fit),
+        rows.each(lambda _, b: b.times(fit.to_residual)),
+        fit.root.rank,
+    )
     scoring = Scores(fit, raw=False)
     scoring.note_exact(q, residuals)
     core = -np.eye(rank)
-    if rows.weights is not None and not fit.correlated:
+    if rows.weights is not None:
         size = np.sqrt(rows.weights.mean())  # both halves of U then have the same scale
         roots = np.sqrt(rows.weights)[:, None] / size
         q, residuals = np.hstack([q / roots, q * roots]), residuals / roots[:, 0]
@@ -76,11 +81,12 @@ def bell_mccaffrey(fit: Fit, name: str) -> Covariance:
         scores.append(np.einsum("gr,grk->gk", members[:, :, -1], adjusted))
         batches.append((factors, adjusted))
     satterthwaite = _Satterthwaite(batches, core)
-    return scoring.covariance(
+    covariance = scoring.covariance(
         f"CR2 by {name} ({clusters:,}), Satterthwaite df",
         gram(np.concatenate(scores)),
         scoring.exact_rows,
         clusters=clusters,
-        coefficient_df=satterthwaite(fit.triangle.loadings),
+        coefficient_df=satterthwaite(fit.root.loadings),
         satterthwaite=satterthwaite,
     )
+    return with_lone_clusters(fit, covariance, {name: None})

@@ -121,7 +121,7 @@ def _label(row: Array, value: float, names: Sequence[str]) -> str:
 
 def read_hypothesis(fit: Fit, given: Any) -> Hypothesis:
     """From text, a list of texts, a matrix, or a pair of a matrix and its values."""
-    names, aliased = fit.design.names, fit.triangle.aliased
+    names, aliased = fit.names, fit.root.aliased
     texts = [given] if isinstance(given, str) else given
     if isinstance(texts, list | tuple) and texts and all(isinstance(text, str) for text in texts):
         rows = np.array([row for text in texts for row in _equations(text, names)]).reshape(
@@ -179,7 +179,7 @@ def joint_hypothesis(fit: Fit, hypothesis: Hypothesis) -> Joint:
         raise RegkitError(
             "The restrictions contradict each other. Remove one of those in conflict."
         )
-    directions, root = np.linalg.qr((matrix[independent] @ fit.triangle.loadings).T)
+    directions, root = np.linalg.qr((matrix[independent] @ fit.root.loadings).T)
     gaps = matrix[independent] @ np.nan_to_num(fit.params) - values[independent]
     test = joint_test(fit, directions, solve_triangular(root, gaps, trans="T"))
     if test.problem:

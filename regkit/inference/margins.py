@@ -1,224 +1,187 @@
-"""Average marginal effects and standardised coefficients."""
+"""Average marginal effects: slopes and contrasts of the mean, averaged over the rows."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from regkit.arrays import Array
-from regkit.data.columns import FLAG, Column, tidied, used_levels
-from regkit.errors import RegkitError, listing, suggestion, warn
+from regkit.data.columns import Column, plain_levels
+from regkit.errors import RegkitError, warn
 from regkit.fit import Fit
-from regkit.formula.variables import Values
-from regkit.inference.prediction import null_direction
-from regkit.inference.wald import coefficient_errors, estimate_table, single_df, standard_errors
-from regkit.linalg.factor import squared_norms
-from regkit.sample.derivatives import derivatives, evaluated_with
-from regkit.sample.reduction import factor_of
+from regkit.formula.design import Design
+from regkit.inference.averages import Sums, raw_columns
+from regkit.inference.delta import absorbed_columns, check_columns, estimate_frame, with_outcomes
+from regkit.sample.derivatives import derivatives, evaluated_with, is_analytic
+from regkit.sample.profiles import Profile, is_categorical, profiles, regressor_columns
 from regkit.sample.rows import Rows
+from regkit.sample.solving import reference_level
 
-Effect = tuple[str, Array, float]  # a label, weights on the raw columns, and the offset's part
-
-
-def combination_table(
-    fit: Fit, gradients: Array, known: Any, alpha: float, index: pd.Index
-) -> tuple[pd.DataFrame, Any]:
-    """``gradients @ coefficients + known`` with its errors, and the degrees of freedom."""
-    estimates = gradients @ fit.coefficients + known
-    if fit.covariance is None:
-        return pd.DataFrame({"estimate": estimates}, index), np.nan
-    if (null := null_direction(fit)) is not None:
-        # Gradients are measured in units of their columns, so that no column's units matter.
-        norms = np.sqrt(squared_norms(fit.factor.matrix.T))[:-1]
-        norms = np.where(norms > 0, norms, fit.nobs**0.5 / np.maximum(np.abs(null[0]), 1e-300))
-        size = np.abs(gradients / norms).max(axis=1) * np.abs(null[0] * norms).max()
-        rounding = 1e-6 * np.abs(gradients) @ np.abs(null[0]) + 1e-11 * size
-        unknown = np.abs(gradients @ null[0]) > rounding
-        estimates[unknown] = np.nan
-        if unknown.any():
-            warn(
-                f"The data cannot identify {listing(index[unknown])}, because of collinear columns "
-                "or empty cells; the estimate is NaN."
-            )
-    loadings = gradients @ fit.triangle.basis
-    errors = np.where(np.isnan(estimates), np.nan, standard_errors(fit, loadings))
-    df = single_df(fit, loadings)
-    return estimate_table(estimates, errors, df, alpha, index), df
+# A step function with more values than this is not shown as contrasts.
+_MOST_STEPS = 12
 
 
-def regressor_variables(rows: Rows) -> list[int]:
-    formula = rows.design.formula
-    return sorted({*formula.offsets, *(i for term in formula.terms for i in term)})
+def _stands_alone(design: Design, users: Sequence[int]) -> bool:
+    """Whether the users are one variable that is a term of its own and in no other."""
+    return len(users) == 1 and [t for t in design.formula.terms if users[0] in t] == [(users[0],)]
 
 
-def regressor_columns(rows: Rows) -> dict[str, list[int]]:
-    """Each column that the regressors read, and the variables that read it."""
-    found: dict[str, list[int]] = {}
-    for i in regressor_variables(rows):
-        for name in rows.design.variables[i].expression.columns:
-            found.setdefault(name, []).append(i)
+Quantity = Callable[[Sums], Array]
+
+
+@dataclass(frozen=True)
+class _Effect:
+    """A slope, or the mean at each level to be set against that at the `reference`."""
+
+    label: str
+    quantities: Sequence[Quantity]
+    levels: Sequence[Any] = ()
+    reference: int = 0
+    sloping: Sequence[int] = ()  # the variables that must turn out to have a slope
+
+
+def _column_at(name: str, value: pd.Series, users: Sequence[int], sums: Sums) -> Array:
+    everyone = value.iloc[np.zeros(len(sums.rows.table), dtype=np.intp)]
+    return sums.mean(
+        evaluated_with(sums.rows, Column(name, everyone, sums.fit.design.kinds[name]), users)
+    )
+
+
+def _variable_at(i: int, value: float, sums: Sums) -> Array:
+    return sums.mean({i: [np.full(len(sums.rows.table), value)]})
+
+
+def _coded(fit: Fit, label: str, i: int) -> _Effect:
+    levels, quantities = fit.design.variables[i].levels or [], list[Quantity]()
+    if fit.link.is_linear and _stands_alone(fit.design, [i]):
+        quantities += [partial(Sums.column, place=place) for place in raw_columns(fit.design, i)]
+    else:
+        quantities += [partial(_variable_at, i, code) for code in range(len(levels))]
+    return _Effect(label, quantities, levels, reference_level(fit.design, i) or 0)
+
+
+def _step_values(name: str, i: int, rows: Rows) -> set[float]:
+    """The values of a variable that is flat between a few of them; else just infinity."""
+    values = rows.used(rows.values[i][0])
+    for part in (values[:1000], values):
+        if len(found := np.unique(part)) > _MOST_STEPS:
+            return {np.inf}
+    return {np.inf} if rows.used(derivatives(rows, name, [i])[i][0]).any() else set(found.tolist())
+
+
+def _effects_of(
+    fit: Fit, name: str, users: Sequence[int], profile: Callable[[], Profile]
+) -> Iterator[_Effect]:
+    design, variables = fit.design, fit.design.variables
+    direct = [i for i in users if variables[i].expression.direct]
+    if direct == users and len(users) == 1 and variables[users[0]].levels:
+        yield _coded(fit, name, users[0])
+        return
+    numeric = [i for i in users if variables[i].levels is None]
+    rough = [i for i in numeric if i not in direct and not is_analytic(design, variables[i])]
+    categorical = is_categorical(design, name)
+    if categorical or (rough and profile().two_valued):
+        ends = profile().examples if categorical else profile().ends
+        levels, values = (
+            profile().levels(design, name) if categorical else (plain_levels(ends.array), ends)
+        )
+        named = (reference_level(design, i) for i in direct)
+        quantities = [
+            partial(_column_at, name, values.iloc[[n]], users) for n in range(len(levels))
+        ]
+        yield _Effect(name, quantities, levels, next(filter(None, named), 0))
+        return
+    steps = {}
+    for i in rough:
+        if variables[i].fields is None:
+            found = fit.sample("This").reduce(partial(_step_values, name, i), set.union)
+            if np.inf not in found and 1 < len(found) <= _MOST_STEPS:
+                steps[i] = sorted(found)
+    if (smooth := [i for i in numeric if i not in steps]) == direct and _stands_alone(
+        design, smooth
+    ):
+        yield _Effect(name, [partial(Sums.column, place=raw_columns(design, smooth[0])[0])])
+    elif smooth:
+        yield _Effect(name, [partial(Sums.slope, name=name, users=smooth)], sloping=smooth)
+    for i in users:  # categories made from a number, such as I(x > 4)
+        label = variables[i].expression.label
+        if variables[i].levels:
+            yield _coded(fit, label, i)
+        elif i in steps:
+            quantities = [partial(_variable_at, i, value) for value in steps[i]]
+            yield _Effect(label, quantities, [f"{value:g}" for value in steps[i]])
+
+
+def _summed(effects: dict[str, list[_Effect]], fit: Fit) -> dict[str, list[Array] | RegkitError]:
+    sums, found = Sums(fit, fit.rows), dict[str, list[Array] | RegkitError]()
+    for name, own in effects.items():
+        try:
+            found[name] = [
+                np.array([quantity(sums) for quantity in effect.quantities]) for effect in own
+            ]
+        except RegkitError as error:
+            found[name] = error
     return found
 
 
-def level_rows(rows: Rows, name: str, users: Sequence[int]) -> tuple[list[Any], Array] | None:
-    """If a column is categorical, its levels and the position of a row that has each."""
-    column, variables = rows.table.column(name), rows.design.variables
-    direct = [i for i in users if variables[i].levels and variables[i].expression.direct]
-    if direct:
-        levels, codes = variables[direct[0]].levels or [], rows.values[direct[0]][0]
-    elif column.is_text or column.kind == FLAG:
-        codes, levels = tidied(column.coded, used_levels(column.coded, rows.positions))
-    else:
-        return None
-    return levels, example_rows(rows, codes, len(levels))
+def _added(a: dict[str, Any], b: dict[str, Any]) -> dict[str, Any]:
+    def add(x: Any, y: Any) -> Any:
+        failed = [part for part in (x, y) if isinstance(part, RegkitError)]
+        return failed[0] if failed else list(map(np.add, x, y))
+
+    return {name: add(a[name], b[name]) for name in a}
 
 
-def example_rows(rows: Rows, codes: Array, count: int) -> Array:
-    examples = np.zeros(count, dtype=np.intp)
-    examples[rows.used(codes)] = rows.places
-    return examples
-
-
-def _means(rows: Rows, changes: dict[int, Values]) -> tuple[Array, float]:
-    """The mean of each raw column and of the offset, with some variables' values replaced."""
-    changed = rows.changed(values=[changes.get(i, values) for i, values in enumerate(rows.values)])
-    changed.shift = np.zeros(len(rows.shift))
-    sums = changed.total(lambda _, block: block.cross(block.dense[:, :1]), plain=True)
-    return sums[:, 0] / rows.count, float(np.mean(changed.offset))
-
-
-def _raw_columns(rows: Rows, variable: int) -> list[int]:
-    layout, sizes = rows.design.layout, [range(v.size) for v in rows.design.variables]
-    return [
-        place
-        for number, piece in enumerate(layout.pieces)
-        if variable in piece.factors
-        for place in layout.places(number, [sizes[i] for i in piece.factors])
-    ]
-
-
-def _stands_alone(rows: Rows, users: Sequence[int]) -> bool:
-    """Whether the users are one variable that is a term of its own and in no other."""
-    return len(users) == 1 and [t for t in rows.design.formula.terms if users[0] in t] == [
-        (users[0],)
-    ]
-
-
-def _contrasts(
-    rows: Rows, label: str, levels: Sequence[Any], users: Sequence[int], set_to: Any
-) -> Iterator[Effect]:
-    """Each level against the first, with every row set to one and then the other."""
-    variable, means = rows.design.variables[users[0]], []
-    if _stands_alone(rows, users) and variable.levels == levels:
-        for place in _raw_columns(rows, users[0]):
-            means.append((np.eye(1, len(rows.shift), place)[0], 0.0))
-    else:
-        means = [_means(rows, set_to(code)) for code in range(len(levels))]
-    for level, (mean, offset) in zip(levels[1:], means[1:]):
-        yield f"{label}: {level} - {levels[0]}", mean - means[0][0], offset - means[0][1]
-
-
-def _slope(rows: Rows, name: str, users: Sequence[int]) -> Effect:
-    gradient, known = np.zeros(len(rows.shift)), 0.0
-    if _stands_alone(rows, users) and rows.design.variables[users[0]].expression.direct:
-        gradient[_raw_columns(rows, users[0])] = 1.0
-        return name, gradient, known
-    for i, derivative in derivatives(rows, name, users).items():  # the product rule
-        if i in rows.design.formula.offsets:
-            known += rows.used(derivative[0]).mean()
-        else:
-            places = _raw_columns(rows, i)
-            gradient[places] += _means(rows, {i: derivative})[0][places]
-    return name, gradient, known
-
-
-def _effects_of(rows: Rows, name: str, users: Sequence[int]) -> Iterator[Effect]:
-    variables, length = rows.design.variables, len(rows.table)
-    if (found := level_rows(rows, name, users)) is not None:
-        column, examples = rows.table.column(name), found[1]
-
-        def everyone_at(code: int) -> dict[int, Values]:
-            values = column.series.iloc[np.full(length, examples[code])]
-            return evaluated_with(rows, Column(name, values, column.kind), users)
-
-        yield from _contrasts(rows, name, found[0], users, everyone_at)
-        return
-    if numeric := [i for i in users if variables[i].levels is None]:
-        yield _slope(rows, name, numeric)
-    for i in users:  # categories made from a number, such as I(x > 4)
-        if levels := variables[i].levels:
-            label = variables[i].expression.label
-            yield from _contrasts(
-                rows, label, levels, [i], lambda code, i=i: {i: [np.full(length, code)]}
-            )
-
-
-def absorbed_columns(fit: Fit) -> set[str]:
-    formula = fit.design.formula
-    return {
-        name for term in formula.absorbed for i in term for name in formula.expressions[i].columns
-    }
-
-
-def check_columns(fit: Fit, names: str | Sequence[str], known: Sequence[str]) -> list[str]:
-    """The columns whose effects are asked for."""
-    names = [names] if isinstance(names, str) else list(dict.fromkeys(names))
-    names = [name if name in known else str(name).strip("`") for name in names]
-    for name in names:
-        if name in absorbed_columns(fit):
+def _rows_of(fit: Fit, name: str, effect: _Effect, sums: Array) -> dict[str, Array]:
+    if effect.levels:
+        base = effect.reference
+        return {
+            f"{effect.label}: {level} - {effect.levels[base]}": sums[n] - sums[base]
+            for n, level in enumerate(effect.levels)
+            if n != base
+        }
+    for i, count in zip(effect.sloping, sums[0, -1]):
+        variable = fit.design.variables[i]
+        if not (count or variable.expression.direct or is_analytic(fit.design, variable)):
             raise RegkitError(
-                f"{name!r} is absorbed, so its effect has no standard error. Write it as a term, "
-                "as in 'y ~ x * C(year) | firm'."
+                f"{variable.expression.label} is a step in {name!r}, and a step has no slope. "
+                "Compare predictions at chosen values, as with pairwise(at=...)."
             )
-        if name not in known:
-            raise RegkitError(
-                f"No regressor uses a column {name!r}. {suggestion(str(name), known)}"
-            )
-    return names
+    return {effect.label: sums[0, :-1] if effect.sloping else sums[0]}
 
 
 def marginal_effects(fit: Fit, names: str | Sequence[str] | None, alpha: float) -> pd.DataFrame:
-    rows = fit.source.in_memory("Computing marginal effects")
-    users = regressor_columns(rows)
+    sample, users = fit.sample("Computing marginal effects"), regressor_columns(fit.design)
     everything = [name for name in users if name not in absorbed_columns(fit)]
-    effects: dict[str, tuple[Array, float]] = {}
-    for name in everything if names is None else check_columns(fit, names, list(users)):
+    effects, rows = {}, dict[str, Array]()
+
+    @contextmanager
+    def or_left_out(name: str) -> Iterator[None]:
         try:
-            effects |= {effect[0]: effect[1:] for effect in _effects_of(rows, name, users[name])}
+            yield
         except RegkitError as error:
             if names is not None:
                 raise
             warn(f"{name!r} is left out. {error}")
-    raw = np.array([gradient for gradient, _ in effects.values()]).reshape(-1, len(rows.shift))
-    known = np.array([part for _, part in effects.values()])
-    gradients = fit.design.coding.columns(raw)[:, :-1]
-    return combination_table(fit, gradients, known, alpha, pd.Index(list(effects)))[0]
 
-
-def standardising(fit: Fit) -> Array:
-    """What turns each slope into standard deviations of the response per standard deviation."""
-    factor = fit.factor
-    spreads = np.sqrt(squared_norms(factor.matrix.T)) if fit.effects else factor.spreads
-    return spreads[:-1] / (spreads[-1] or np.nan)
-
-
-def _as_recorded(fit: Fit) -> Fit:
-    """With a factor of the columns before whitening, and of the response with its offset."""
-    design = fit.design
-    if fit.effects or not (fit.correlated or design.formula.offsets):
-        return fit
-    plain = replace(design, formula=replace(design.formula, offsets=()))
-    return replace(
-        fit, factor=factor_of(fit.source.in_memory("Standardising").changed(design=plain))
+    for name in everything if names is None else check_columns(fit, names, list(users)):
+        with or_left_out(name):
+            profile = cache(lambda name=name: profiles(sample, [name])[name])
+            effects[name] = list(_effects_of(fit, name, users[name], profile))
+    for name, found in fit.reduce("This", partial(_summed, effects), _added).items():
+        with or_left_out(name):
+            if isinstance(found, RegkitError):
+                raise found
+            for each in [_rows_of(fit, name, *pair) for pair in zip(effects[name], found)]:
+                rows |= each
+    raw, width = len(sample.shift), fit.predictor.indexes
+    means = np.reshape(list(rows.values()), (-1, 1 + width * raw)) / fit.nobs
+    gradients = fit.design.coding.columns(means[:, 1:].reshape(-1, raw))[:, :-1]
+    gradients = fit.to_parameters(gradients.reshape(len(means), width, gradients.shape[1]))
+    return estimate_frame(
+        fit, means[:, 0], gradients, with_outcomes(fit, pd.Index(list(rows))), alpha
     )
-
-
-def standardised(fit: Fit, alpha: float) -> pd.DataFrame:
-    first, scale = int(fit.factor.columns.intercept), standardising(_as_recorded(fit))
-    estimates, index = fit.params[first:] * scale, fit.design.index[first:]
-    if fit.covariance is None:
-        return pd.DataFrame({"estimate": estimates}, index)
-    df = np.broadcast_to(single_df(fit), len(fit.params))[first:]
-    return estimate_table(estimates, coefficient_errors(fit)[first:] * scale, df, alpha, index)

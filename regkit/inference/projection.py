@@ -1,4 +1,4 @@
-"""Passes over the rows that many analyses share: residuals, leverage and projections."""
+"""Passes over the rows that many analyses share: leverage and projections."""
 
 from collections.abc import Callable
 
@@ -8,42 +8,26 @@ from regkit.arrays import Array
 from regkit.fit import Fit
 from regkit.linalg.block import Block
 from regkit.linalg.factor import squared_norms
-from regkit.sample.rows import Rows
-
-
-def whitened_residuals(fit: Fit, plain: bool = False) -> Array:
-    if not fit.ssr:
-        return np.zeros(fit.rows.count)
-    return fit.rows.each(lambda _, block: block.times(fit.to_residual), plain=plain)
-
-
-def residuals(fit: Fit) -> Array:
-    """In the response's own units."""
-    if fit.effects is None:
-        return whitened_residuals(fit, plain=True)
-    return unweighted(fit.rows, whitened_residuals(fit))
-
-
-def unweighted(rows: Rows, values: Array) -> Array:
-    return values if rows.weights is None else (values.T / np.sqrt(rows.weights)).T
 
 
 def raw_products_suffice(fit: Fit, count: int) -> bool:
     """Whether to sum over raw columns and change basis afterwards, which saves work on many rows
     but squares the condition number."""
     width = fit.design.layout.width
-    return count > max(width, 1e5 / width) and fit.triangle.inflation.max(initial=1) < 1e5
+    return count > max(width, 1e5 / width) and fit.root.inflation.max(initial=1) < 1e5
 
 
 def leverage_rounding(fit: Fit) -> float:
     """A leverage closer than this to 1 cannot be told from it."""
-    inflation = fit.triangle.inflation.max(initial=1)
-    return 1e-9 if fit.effects else max(1e-12, 1e-14 * float(inflation) ** 0.5)
+    inflation = fit.root.inflation.max(initial=1)
+    return 1e-9 if fit.absorbed else max(1e-12, 1e-14 * float(inflation) ** 0.5)
 
 
-def quadratic_form(fit: Fit, count: int, inner: Array | None = None) -> Callable[[Block], Array]:
+def quadratic_form(
+    fit: Fit, count: int, inner: Array | None = None, scores: bool = False
+) -> Callable[[Block], Array]:
     """``q @ inner @ q`` for each of `count` rows, with q the row in the orthonormal basis."""
-    basis = fit.to_basis
+    basis = fit.inference()[0].score_basis(fit) if scores else fit.to_basis
     if (
         fit.design.layout.width > 30
         and fit.design.layout.cells
@@ -60,8 +44,8 @@ def quadratic_form(fit: Fit, count: int, inner: Array | None = None) -> Callable
 
 
 def orthonormal_rows(fit: Fit) -> Array:
-    fit.rows.check_cells(fit.triangle.rank)
-    basis = fit.to_basis
+    fit.rows.check_cells(fit.root.rank)
+    basis = fit.inference()[0].score_basis(fit)
     return fit.rows.each(lambda _, block: block.times(basis), basis.shape[1])
 
 

@@ -6,16 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from regkit import limits
 from regkit.arrays import Array
 from regkit.errors import listing
-from regkit.estimators.absorbed import absorption_of
 from regkit.fit import Covariance, Fit
+from regkit.inference.fixed_effects import absorption_of
 from regkit.inference.projection import leverage_rounding, raw_products_suffice
 from regkit.linalg.block import Block
 from regkit.linalg.factor import squared_norms
 
 PURPOSE = "A robust covariance"
+# A residual this small beside the others, or a leverage this near 1, gets a closer look.
+_SUSPECT = 1e-6
+# No slope depends on a row whose leverage from the columns is below this.
+_SILENT = 1e-9
 
 
 class Scores:
@@ -25,30 +28,32 @@ class Scores:
     """
 
     def __init__(self, fit: Fit, raw: bool = True) -> None:
-        self.fit, self.raw = fit, raw and raw_products_suffice(fit, fit.nobs)
-        self.width = fit.to_basis.shape[0 if self.raw else 1]
+        self.fit, self.sampling = fit, fit.inference(PURPOSE)[0]
+        self.basis = self.sampling.score_basis(fit)
+        self.raw = raw and raw_products_suffice(fit, fit.nobs)
+        self.width = self.basis.shape[0 if self.raw else 1]
         self.exact: dict[int, Array] = {}
 
     def of(self, where: slice, block: Block, power: int = 0, leverage: Any = None) -> Block:
         """With `power`, residuals are divided by ``(1 - leverage(block)) ** (power / 2)``."""
         fit = self.fit
-        residuals = block.times(fit.to_residual)
+        block, residuals = self.sampling.scores(fit, where, block)
         if power:
-            absorbed = absorption_of(fit).leverage[where] if fit.effects else 0
+            absorbed = absorption_of(fit).leverage[where] if fit.absorbed else 0
             left = 1 - leverage(block) - absorbed
-            suspects = np.flatnonzero(left < 1e-6)
+            suspects = np.flatnonzero(left < _SUSPECT)
         else:
             suspects = self._vanishing(residuals)
         if len(suspects):
-            closer = self._left(where.start + suspects, block[suspects].times(fit.to_basis))
+            closer = self._left(where.start + suspects, block[suspects].times(self.basis))
             if power:
                 left[suspects] = closer
         if power:
             residuals /= left if power == 2 else np.sqrt(left)
-        return (block if self.raw else Block(block.times(fit.to_basis))).scale(residuals)
+        return (block if self.raw else Block(block.times(self.basis))).scale(residuals)
 
     def _vanishing(self, residuals: Array) -> Array:
-        return np.flatnonzero(np.abs(residuals) < 1e-6 * math.sqrt(self.fit.ssr / self.fit.nobs))
+        return np.flatnonzero(np.abs(residuals) < _SUSPECT * math.sqrt(self.fit.dispersion))
 
     def note_exact(self, q: Array, residuals: Array) -> None:
         """Fill `exact` from all rows in the orthonormal basis, for a caller that has them."""
@@ -58,11 +63,9 @@ class Scores:
     def _left(self, rows: Array, q: Array) -> Array:
         """One less the leverage of some rows; infinite for those that the model fits exactly."""
         fit, own = self.fit, squared_norms(q)
-        left, telling = 1 - own, own > 1e-9
-        if fit.effects:
-            absorption = absorption_of(fit)
-            if telling.any() and absorption.rest <= limits.ABSORBED_DENSE:
-                left -= absorption.leverage[rows]
+        left, telling = 1 - own, own > _SILENT
+        if fit.absorbed:
+            left[telling] -= absorption_of(fit).leverage_of(rows[telling])
             left[~telling] = 0.0  # the effects alone fit these, and no slope depends on them
         exact = left < leverage_rounding(fit)
         self.exact.update(zip(rows[exact & telling].tolist(), q[exact & telling]))
@@ -77,10 +80,13 @@ class Scores:
         self.fit.rows.check_cells(self.width)
         return self.fit.rows.each(lambda *item: self.of(*item).solid(), self.width)
 
+    def in_basis(self, meat: Array) -> Array:
+        return self.basis.T @ meat @ self.basis if self.raw else meat
+
     def covariance(
         self, description: str, meat: Array, exact: list[tuple[str, Array]], **others: Any
     ) -> Covariance:
-        inner = self.fit.to_basis.T @ meat @ self.fit.to_basis if self.raw else meat
+        inner = self.in_basis(meat)
         if exact:
             labels, directions = zip(*exact)
             others["unmeasured"] = np.array(directions).T
@@ -94,5 +100,5 @@ class Scores:
 
 def informative_rows(fit: Fit) -> Array | None:
     """The rows that are not singletons of absorbed effects, or None if that is all of them."""
-    alone = absorption_of(fit).singletons if fit.effects else None
+    alone = absorption_of(fit).singletons if fit.absorbed else None
     return np.flatnonzero(~alone) if alone is not None and alone.any() else None

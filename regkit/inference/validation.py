@@ -1,22 +1,23 @@
 """Errors on rows that a model has not seen."""
 
-import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from regkit.arrays import Array
-from regkit.data.dask_table import DaskTable, open_table
+from regkit.data.dask_table import open_table
 from regkit.data.table import Table
-from regkit.errors import RegkitError, listing, warn
-from regkit.estimators.folds import Folds, fold_ids
-from regkit.fit import Fit
-from regkit.inference.prediction import linear_predictor, new_rows, without_rows
+from regkit.errors import RegkitError, collected, counted, listing, warn
+from regkit.fit import Fit, OnTable
+from regkit.inference.prediction import linear_predictor
 from regkit.runtime import tracked
-from regkit.sample.reader import Reader
+from regkit.sample.folds import Folds, summarised
+from regkit.sample.opening import reduce_table
+from regkit.sample.protocol import Sample
 from regkit.sample.rows import Rows
 
 
@@ -30,6 +31,7 @@ class Errors:
     absolute: float = 0.0
     mean: float = 0.0  # of the response
     total: float = 0.0  # its sum of squares about that mean
+    unscored: int = 0  # rows whose level, or combination of values, the fitted rows lack
 
     def __add__(self, other: "Errors") -> "Errors":
         weight, gap = self.weight + other.weight, other.mean - self.mean
@@ -37,14 +39,14 @@ class Errors:
         return Errors(
             self.count + other.count, weight, self.squared + other.squared,
             self.absolute + other.absolute, self.mean + gap * share,
-            self.total + other.total + gap**2 * self.weight * share,
+            self.total + other.total + gap**2 * self.weight * share, self.unscored + other.unscored,
         )  # fmt: skip
 
     @property
     def scores(self) -> dict[str, float]:
         return {
-            "rmse": (self.squared / self.weight) ** 0.5,
-            "mae": self.absolute / self.weight,
+            "rmse": (self.squared / (self.weight or np.nan)) ** 0.5,
+            "mae": self.absolute / (self.weight or np.nan),
             "r2": 1 - self.squared / self.total if self.total else np.nan,
             "nobs": self.count,
         }
@@ -53,45 +55,55 @@ class Errors:
 def _errors(fit: Fit, rows: Rows) -> tuple[Errors, Array]:
     if not rows.count:
         return Errors(), np.zeros(0)
-    predicted, y = linear_predictor(fit, rows, quiet=True), rows.response
-    if (unknown := np.isnan(predicted)).any():
+    predicted = fit.link.mean(linear_predictor(fit, rows, quiet=True))
+    known = ~np.isnan(predicted)
+    if not known.any():
+        return Errors(unscored=rows.count), predicted
+    y, errors = rows.response[known], (rows.response - predicted)[known]
+    weights = np.ones(len(y)) if rows.weights is None else rows.weights[known]
+    weight = float(weights.sum())
+    mean = float(y[0] + weights @ (y - y[0]) / weight)
+    sums = (
+        float(weights @ errors**2),
+        float(weights @ np.abs(errors)),
+        mean,
+        float(weights @ (y - mean) ** 2),
+    )
+    return Errors(len(y), weight, *sums, rows.count - len(y)), predicted
+
+
+def _unscored(fit: Fit, errors: Errors) -> list[str]:
+    """The warning about rows that could not be scored, or a refusal if none could."""
+    why = "the rows that the model was fitted on lack their level, or their combination of values"
+    if errors.unscored and not errors.count:
         formula = fit.design.formula
         way_out = (
-            f"Held-out rows need levels of {listing(map(formula.label, formula.absorbed))} "
-            "that the "
-            "other rows have: choose folds that split those levels, or absorb fewer effects."
+            f"Held-out rows need levels of {listing(map(formula.label, formula.absorbed))} that "
+            "the other rows have: choose folds that split those levels, or absorb fewer effects."
             if formula.absorbed
-            else "Merge rare levels, or use Ridge or Lasso, which give an unseen column no weight."
+            else "Merge rare levels, or choose folds that split them."
         )
-        raise RegkitError(
-            f"Row {rows.label(unknown.argmax())} cannot be scored: the rows that the model was "
-            f"fitted on lack its level, or its combination of values. {way_out}"
-        )
-    weights = np.ones(rows.count) if rows.weights is None else rows.weights
-    weight, errors = weights.sum(), y - predicted
-    mean = y[0] + weights @ (y - y[0]) / weight
-    sums = (weights @ errors**2, weights @ np.abs(errors), mean, weights @ (y - mean) ** 2)
-    return Errors(rows.count, float(weight), *map(float, sums)), predicted
+        raise RegkitError(f"The rows cannot be scored: {why}. {way_out}")
+    total = errors.count + errors.unscored
+    return [f"{counted(errors.unscored, 'row')} of {total:,} could not be scored: {why}."] * bool(
+        errors.unscored
+    )
+
+
+def _new_errors(weights: str | None, fit: Fit, table: Table) -> Errors:
+    rows, unseen = Rows.to_score(fit.design, table, fit.source.shift, weights)
+    return _errors(fit, rows)[0] + Errors(unscored=unseen)
 
 
 def score(fit: Fit, data: Any, weights: Any) -> pd.Series:
     table, name = open_table(data), None
     if weights is not None:
         table, name = table.attach(weights, "weights")
-    light = without_rows(fit) if isinstance(table, DaskTable) else fit
-    reader = Reader(fit.design.formula, fit.design.scope, name)
-
-    def errors(part: Table) -> Errors:
-        rows = new_rows(light, part, response=True)
-        if name is not None:
-            rows = Rows.of_design(reader, rows.table, light.design, rows.shift)
-        return _errors(light, rows)[0]
-
-    found = (
-        table.reduce(errors, operator.add, reader.columns)
-        if isinstance(table, DaskTable)
-        else errors(table)
+    found = reduce_table(
+        table, OnTable(fit, partial(_new_errors, name)), [*fit.design.formula.columns, name or ""]
     )
+    for message in _unscored(fit, found):
+        warn(message)
     if not found.count:
         raise RegkitError("The data has no complete rows to score. Check its missing values.")
     if not found.total:
@@ -99,25 +111,34 @@ def score(fit: Fit, data: Any, weights: Any) -> pd.Series:
     return pd.Series(found.scores)
 
 
-def validate(
-    folds: Folds, train: Callable[[Any], Fit]
-) -> tuple[Errors, pd.DataFrame, pd.Series | None]:
-    """The errors over all held-out rows, each fold's scores, and the held-out predictions."""
-    sample, found, predictions = folds.sample, [], None
-    if isinstance(sample, Rows):
-        ids, predictions = fold_ids(sample), np.full(sample.count, np.nan)
+class HeldOut(NamedTuple):
+    errors: Errors
+    folds: pd.DataFrame
+    predictions: pd.Series | None
+    warnings: list[str]
+
+
+def validate(folds: Folds, train: Callable[[Sample], Fit]) -> HeldOut:
+    found, predictions, warnings = [], [], []
     for fold in tracked(folds.held_out, "Cross-validating", folds.count, "fold"):
-        fit = train(folds.train(fold))
-        test = folds.test(fold, fit.source)
-        if isinstance(test, Rows) and predictions is not None:
-            errors, predictions[ids == fold] = _errors(fit, test)
-        else:
-            light = without_rows(fit)
-            errors = test.reduce(lambda rows, light=light: _errors(light, rows)[0])  # type: ignore[misc]
+        with collected() as messages:
+            fit = train(folds.train(fold))
+        test = folds.test(fold, fit.sample("This"))
+        errors, predicted = test.reduce_and_keep(OnTable(fit, _errors))
         found.append(errors)
-    index = pd.Index(folds.labels or range(1, folds.count + 1), name="fold")
-    return (
+        predictions.append(predicted)
+        # A column that only the held-out rows fill is collinear; those rows are counted instead.
+        own = [
+            text for text in fit.warnings if not (errors.unscored and "NaN, and the rest" in text)
+        ]
+        warnings.append([*messages, *own, *folds.warnings(test)])
+    total, index = (
         sum(found, Errors()),
-        pd.DataFrame([errors.scores for errors in found], index),
-        pd.Series(predictions, sample.index) if isinstance(sample, Rows) else None,
+        pd.Index(folds.labels or range(1, folds.count + 1), name="fold"),
     )
+    by_row = None
+    if predictions[0] is not None:
+        rows = folds.sample.in_memory("This")
+        by_row = pd.concat(predictions).reindex(rows.places).set_axis(rows.index)
+    table = pd.DataFrame([errors.scores for errors in found], index)
+    return HeldOut(total, table, by_row, [*_unscored(fit, total), *summarised(warnings)])

@@ -6,7 +6,9 @@ coordinates in the fit's orthonormal basis.
 
 import contextlib
 import math
+import operator
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,13 +19,16 @@ from regkit.errors import listing
 from regkit.fit import Covariance, Fit
 from regkit.inference.distributions import f_pvalue, t_critical, t_pvalue
 from regkit.linalg.factor import invert_upper, squared_norms
+from regkit.linalg.subspace import complement
 
 # A robust variance this far below the classical one is rounding error.
 _VANISHING = 1e-11
+# A unit direction with more than this along an unmeasured one depends on it.
+_DEPENDS = 1e-7
 
 
 def covariance_of(fit: Fit) -> Covariance:
-    return fit.least_squares("standard errors, tests or intervals")[1]
+    return fit.inference()[1]
 
 
 def wald_caption(fit: Fit) -> str | None:
@@ -34,30 +39,32 @@ def wald_caption(fit: Fit) -> str | None:
 
 def screened(fit: Fit, variances: Array, classical: Array, unmeasured: Array | None) -> Array:
     """Robust variances, with NaN for those that the data cannot support."""
-    unsupported = variances < _VANISHING * fit.scale * classical
+    unsupported = variances < _VANISHING * fit.dispersion * classical
     if unmeasured is not None:
-        unsupported |= squared_norms(unmeasured) > 1e-14 * classical
+        unsupported |= squared_norms(unmeasured) > _DEPENDS**2 * classical
     return np.where(unsupported, np.nan, variances)
 
 
 def standard_errors(fit: Fit, loadings: Array) -> Array:
     covariance, classical = covariance_of(fit), squared_norms(loadings)
     if covariance.inner is None:
-        return np.sqrt(fit.scale * classical)
+        return np.sqrt(fit.dispersion * classical)
     variances = np.einsum("ij,ij->i", loadings @ covariance.inner, loadings)
     unmeasured = None if covariance.unmeasured is None else loadings @ covariance.unmeasured
     return np.sqrt(screened(fit, variances, classical, unmeasured))
 
 
 def coefficient_errors(fit: Fit) -> Array:
-    errors = standard_errors(fit, fit.triangle.loadings)
-    errors[fit.triangle.aliased] = np.nan
+    errors = standard_errors(fit, fit.root.loadings)
+    errors[fit.root.aliased] = np.nan
     return errors
 
 
 def coefficient_covariance(fit: Fit) -> Array:
-    loadings, inner = fit.triangle.loadings, covariance_of(fit).inner
-    matrix = fit.scale * (loadings @ loadings.T) if inner is None else loadings @ inner @ loadings.T
+    loadings, inner = fit.root.loadings, covariance_of(fit).inner
+    matrix = (
+        fit.dispersion * (loadings @ loadings.T) if inner is None else loadings @ inner @ loadings.T
+    )
     undefined = np.isnan(coefficient_errors(fit))
     matrix[undefined] = matrix[:, undefined] = np.nan
     return matrix if inner is None else (matrix + matrix.T) / 2
@@ -84,24 +91,45 @@ def single_df(fit: Fit, loadings: Array | None = None) -> Any:
     return covariance.satterthwaite(loadings)
 
 
-def t_ratios(estimates: Array, errors: Array) -> Array:
-    return estimates / np.where(errors > 0, errors, np.nan)
+@dataclass(frozen=True)
+class Estimates:
+    """Estimates with their errors, tests and intervals."""
+
+    values: Array
+    errors: Array
+    df: Any
+    null: Any = 0.0
+
+    @property
+    def ratios(self) -> Array:
+        return (self.values - self.null) / np.where(self.errors > 0, self.errors, np.nan)
+
+    @property
+    def pvalues(self) -> Array:
+        return t_pvalue(self.ratios, self.df)
+
+    def interval(self, alpha: float) -> tuple[Array, Array]:
+        margin = t_critical(alpha, self.df) * self.errors
+        return self.values - margin, self.values + margin
+
+    def table(self, alpha: float) -> Array:
+        """A row for each estimate, in the columns of `frame`."""
+        return np.array(
+            [self.values, self.errors, self.ratios, self.pvalues, *self.interval(alpha)]
+        ).T
+
+    def frame(self, alpha: float, index: pd.Index) -> pd.DataFrame:
+        names = ["estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high"]
+        return pd.DataFrame(self.table(alpha), index, names)
 
 
-def estimate_table(
-    estimates: Array, errors: Array, df: Any, alpha: float, index: pd.Index
-) -> pd.DataFrame:
-    ratios, margin = t_ratios(estimates, errors), t_critical(alpha, df) * errors
-    columns = [
-        estimates,
-        errors,
-        ratios,
-        t_pvalue(ratios, df),
-        estimates - margin,
-        estimates + margin,
-    ]
-    names = ["estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high"]
-    return pd.DataFrame(np.column_stack(columns), index, names)
+def coefficients(fit: Fit) -> Estimates:
+    return Estimates(fit.params, coefficient_errors(fit), single_df(fit))
+
+
+def combinations(fit: Fit, values: Array, loadings: Array, null: Any = 0.0) -> Estimates:
+    errors = np.where(np.isnan(values), np.nan, standard_errors(fit, loadings))
+    return Estimates(values, errors, single_df(fit, loadings), null)
 
 
 class Joint(NamedTuple):
@@ -109,6 +137,7 @@ class Joint(NamedTuple):
     df_num: int
     df_denom: float
     problem: str | None = None  # why the statistic is NaN
+    untested: int = 0  # restrictions left out, because the covariance cannot measure them
 
     @property
     def pvalue(self) -> float:
@@ -116,11 +145,11 @@ class Joint(NamedTuple):
 
 
 def classical_test(fit: Fit, squares: float, count: int) -> Joint:
-    """The F-test of `count` restrictions that add `squares` to the residual sum of squares."""
-    if not count or not fit.scale > 0:
+    """The F-test of `count` restrictions that add `squares` to the deviance."""
+    if not count or not fit.dispersion > 0:
         problem = "the fit leaves no residual variance" if count else "it restricts nothing"
         return Joint(math.nan, count, joint_df(fit), problem)
-    return Joint(squares / fit.scale / count, count, joint_df(fit))
+    return Joint(squares / fit.dispersion / count, count, joint_df(fit))
 
 
 def _robust_test(fit: Fit, z: Array, along: Callable[[Array], Array]) -> Joint:
@@ -133,13 +162,15 @@ def _robust_test(fit: Fit, z: Array, along: Callable[[Array], Array]) -> Joint:
     problem += ", as with too few clusters" * bool(covariance.clusters)
     if covariance.clusters is not None and count >= covariance.clusters:
         problem = f"{covariance.clusters} clusters are too few to test {count} restrictions at once"
-    elif covariance.unmeasured is not None and np.abs(along(covariance.unmeasured)).max() > 1e-7:
+    elif (
+        covariance.unmeasured is not None and np.abs(along(covariance.unmeasured)).max() > _DEPENDS
+    ):
         problem = "it depends on a single row or cluster, which the model fits exactly"
     else:
         variance = along(along(covariance.inner).T)
         with contextlib.suppress(np.linalg.LinAlgError):
             inverse = invert_upper(np.linalg.cholesky(variance).T)
-            if 1 / squared_norms(inverse).max() > _VANISHING * max(fit.scale, variance.max()):
+            if 1 / squared_norms(inverse).max() > _VANISHING * max(fit.dispersion, variance.max()):
                 return test._replace(statistic=float(np.square(z @ inverse).sum()) / count)
     return test._replace(statistic=math.nan, problem=problem)
 
@@ -149,7 +180,7 @@ def joint_test(fit: Fit, directions: Array, distances: Array | None = None) -> J
 
     `distances` replaces those coordinates where the null hypothesis puts them elsewhere.
     """
-    z = fit.triangle.coordinates @ directions if distances is None else distances
+    z = fit.root.coordinates @ directions if distances is None else distances
     test = _robust_test(fit, z, directions.T.__matmul__)
     if test.df_num == 1 and not test.problem:
         return test._replace(df_denom=float(np.ravel(single_df(fit, directions.T))[0]))
@@ -157,27 +188,31 @@ def joint_test(fit: Fit, directions: Array, distances: Array | None = None) -> J
 
 
 def overall_test(fit: Fit) -> Joint:
-    """The test that everything but the constant, or the absorbed effects, is zero.
+    """The test that everything but the constant, or the absorbed effects, is zero, so far as the
+    covariance can measure it.
 
     Like estimatr's, under CR2 it goes by the number of clusters even for a single slope.
     """
-    triangle = fit.least_squares("F-test")[0]
-    first = int(triangle.columns.intercept)
-    if first or fit.effects or not fit.spans_constant:
-        return _robust_test(fit, triangle.coordinates[first:], lambda matrix: matrix[first:])
-    constant = triangle.columns.means[:-1] @ triangle.basis
-    others = np.linalg.qr(constant[:, None], mode="complete")[0][:, 1:].T
-    return _robust_test(fit, others @ triangle.coordinates, others.__matmul__)
+    (sampling, covariance), first = fit.inference("F-test"), int(np.count_nonzero(fit.owners < 0))
+    root = sampling.root
+    along: Callable[[Array], Array] = operator.itemgetter(slice(first, None))
+    if not first and fit.spans_constant and not fit.absorbed:
+        along = complement((root.columns.means[:-1] @ root.basis)[:, None]).T.__matmul__
+    z = along(root.coordinates)
+    if covariance.unmeasured is not None:
+        testable = complement(along(covariance.unmeasured), _DEPENDS).T
+        if 0 < len(testable) < len(z):
+            test = _robust_test(fit, testable @ z, lambda matrix: testable @ along(matrix))
+            return test._replace(untested=len(z) - len(testable))
+    return _robust_test(fit, z, along)
 
 
 def covariance_warnings(fit: Fit) -> tuple[str, ...]:
     """Why a robust covariance leaves standard errors or the overall test undefined."""
-    if not fit.ssr:
+    if not fit.dispersion > 0:
         return ()
-    found, names, overall = [], fit.design.names, overall_test(fit)
-    undefined = np.setdiff1d(
-        np.flatnonzero(np.isnan(coefficient_errors(fit))), fit.triangle.aliased
-    )
+    found, names, overall = [], fit.names, overall_test(fit)
+    undefined = np.setdiff1d(np.flatnonzero(np.isnan(coefficient_errors(fit))), fit.root.aliased)
     if len(undefined) and covariance_of(fit).unmeasured is None:
         found.append(
             f"The robust variance of {listing([names[j] for j in undefined], quote=False)} is zero "

@@ -14,6 +14,7 @@ from scipy.linalg import lapack
 from regkit.arrays import Array
 from regkit.linalg import extended
 from regkit.linalg.extended import Pair
+from regkit.records import Record
 from regkit.runtime import cached_property
 
 # What storing a value may cost it, with room for a trip through a 15-digit text file.
@@ -21,7 +22,7 @@ ROUNDING = 16 * np.finfo(float).eps
 
 
 @dataclass(frozen=True)
-class Columns:
+class Columns(Record):
     """What is known of each model column, and last of the response, besides its products."""
 
     shift: Array  # subtracted from the column beforehand; zero unless a constant is fitted
@@ -33,7 +34,7 @@ class Columns:
 
 
 @dataclass(frozen=True)
-class Factor:
+class Factor(Record):
     """A least-squares problem in compact form: what an estimator's ``solve`` is given.
 
     For any slopes ``b``, with the intercept (if any) at its best value, the weighted residual
@@ -119,7 +120,7 @@ class Triangle(Factor):
 
     kept: Array  # the model columns that do not depend on earlier ones
     inverse: Array  # of the triangle that those columns form
-    coefficients: Array  # of the shifted columns, with zero for those not kept
+    shifted: Array  # the coefficients of the shifted columns, with zero for those not kept
     params: Array  # of the data's own columns, with NaN for those not kept
     intercept_loadings: Array | None = None  # where they took extended precision
 
@@ -151,7 +152,7 @@ class Triangle(Factor):
 
     @cached_property
     def loadings(self) -> Array:
-        """Each coefficient of the data's own columns as a combination of the `effects`."""
+        """Each coefficient of the data's own columns as a combination of the `coordinates`."""
         if not self.columns.intercept:
             return self.basis
         loadings = self.basis.copy()
@@ -183,6 +184,12 @@ class Triangle(Factor):
         direction[aliased] = mix / np.where(sizes > 0, sizes, 1)
         direction[self.kept] = -self.dependence(aliased) @ direction[aliased]
         return direction, 1e-9 + 100 * float(np.abs(direction) @ columns.noise[:-1]) / rows
+
+    def centred_on(self, shifted: Array, params: Array) -> "Triangle":
+        """This curvature, about other estimates: a loss's quadratic approximation there."""
+        matrix = self.matrix[: self.rank].copy()
+        matrix[:, -1] = matrix[:, :-1] @ shifted
+        return replace(self, matrix=matrix, shifted=shifted, params=params)
 
     def dependence(self, columns: Array) -> Array:
         """How the given columns are made from the kept ones."""
@@ -237,11 +244,17 @@ def quick_triangle(gram: Array, columns: Columns) -> Triangle | None:
     if len(live) < width:
         matrix = np.zeros((len(live), width))
         matrix[:, live] = root
-    coefficients, params = np.zeros(width - 1), np.full(width - 1, np.nan)
-    coefficients[kept] = params[kept] = inverse[:-1, -1] * -root[-1, -1]
+    return solved(matrix, columns, kept, inverse[:-1, :-1])
+
+
+def solved(matrix: Array, columns: Columns, kept: Array, inverse: Array) -> Triangle:
+    """A factor with its solution, given the inverse of the triangle of the `kept` columns."""
+    width = matrix.shape[1] - 1
+    shifted, params = np.zeros(width), np.full(width, np.nan)
+    shifted[kept] = params[kept] = inverse @ matrix[: len(kept), -1]
     if columns.intercept:
-        params[0] += columns.shift[-1] - coefficients @ columns.shift[:-1]
-    return Triangle(matrix, columns, kept, inverse[:-1, :-1], coefficients, params)
+        params[0] += columns.shift[-1] - shifted @ columns.shift[:-1]
+    return Triangle(matrix, columns, kept, inverse, shifted, params)
 
 
 def careful_triangle(
@@ -277,8 +290,8 @@ def careful_triangle(
             loadings = extended.cross(refined, (unshift, 0 * unshift))[0]
     coefficients, params = np.zeros(width - 1), np.full(width - 1, np.nan)
     if rank:
-        solved = extended.solve_upper(root, (high[:rank, -1], low[:rank, -1]))
-        value, rest = (part * (unit[-1] / unit[kept]) for part in solved)
+        solution = extended.solve_upper(root, (high[:rank, -1], low[:rank, -1]))
+        value, rest = (part * (unit[-1] / unit[kept]) for part in solution)
         coefficients[kept] = params[kept] = value
         if columns.intercept:
             parts = [value[:1], rest[:1], columns.shift[-1:], -rest * shift]

@@ -63,11 +63,13 @@ class Moments:
     gram: Array
     shift: Array
     count: int
+    loss: float = 0.0  # of the rows, where they have a working response
 
     def __add__(self, other: "Moments") -> "Moments":
         if not self.count:
             return other
-        return Moments(self.gram + other.moved(self.shift), self.shift, self.count + other.count)
+        gram = self.gram + other.moved(self.shift)
+        return Moments(gram, self.shift, self.count + other.count, self.loss + other.loss)
 
     def moved(self, shift: Array) -> Array:
         """The cross-products about another shift."""
@@ -83,6 +85,10 @@ class Moments:
         gram[np.ix_(places, places)] = self.gram
         shift[places] = self.shift
         return replace(self, gram=gram, shift=shift)
+
+    @property
+    def finite_loss(self) -> float:
+        return self.loss if np.isfinite(self.gram.trace()) else np.nan
 
     @property
     def norms(self) -> Array:

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.linalg import lapack, qr
 
 from regkit.arrays import Array
-from regkit.linalg.factor import Triangle, squared_norms
+from regkit.linalg.factor import Triangle, invert_upper, solved, squared_norms
 
 # Entries of a factor are good to rounding, so a smaller relative part of a column is none.
 NEGLIGIBLE = 1e-11
@@ -58,4 +58,31 @@ def lost_directions(triangle: Triangle, dropped: Array) -> Array:
     if not spare.size or not directions.size:
         return directions
     regained = span(directions.T @ spare, 1e-8 * np.sqrt(squared_norms(spare.T)))
-    return directions @ np.linalg.qr(regained, mode="complete")[0][:, regained.shape[1] :]
+    return directions @ complement(regained)
+
+
+def exchanged(triangle: Triangle, unwanted: Array, groups: Array) -> Triangle:
+    """The factor with unwanted columns left out, where one of their group can take their place."""
+    matrix, kept, aliased = triangle.matrix[: triangle.rank], triangle.kept.copy(), triangle.aliased
+    spare, norms = np.setdiff1d(aliased, unwanted), np.sqrt(squared_norms(matrix.T))
+    spare = spare[norms[spare] > triangle.columns.noise[spare]]
+    parts = triangle.dependence(spare) * norms[kept, None] / norms[spare]
+    for place in np.flatnonzero(np.isin(kept, unwanted)):
+        able = (np.abs(parts[place]) > 1e-6) & (groups[spare] == groups[kept[place]])
+        if able.any():
+            chosen = able.argmax()
+            parts -= np.outer(parts[:, chosen], parts[place] / parts[place, chosen])
+            kept[place] = spare[chosen]
+    if np.array_equal(kept, triangle.kept):
+        return triangle
+    kept.sort()
+    turn, root = np.linalg.qr(matrix[:, kept])
+    matrix = np.vstack([turn.T @ matrix, triangle.matrix[triangle.rank :]])
+    matrix[: len(kept), kept] = root
+    return solved(matrix, triangle.columns, kept, invert_upper(root))
+
+
+def complement(columns: Array, floor: float | None = None) -> Array:
+    """An orthonormal basis of all that is at right angles to the columns."""
+    basis = span(columns, None if floor is None else np.full(columns.shape[1], floor))
+    return np.linalg.qr(basis, mode="complete")[0][:, basis.shape[1] :]

@@ -17,6 +17,10 @@ class Whitening(Protocol):
     def log_det(self) -> float:
         """The log-determinant of the errors' covariance, up to its scale."""
 
+    @property
+    def variances(self) -> Array | float:
+        """The diagonal of that covariance."""
+
     def apply(self, matrix: Array) -> Array: ...
 
     def noise(self, matrix: Array, shift: Array) -> Array:
@@ -33,6 +37,10 @@ class DenseWhitening:
     @property
     def log_det(self) -> float:
         return 2 * float(np.log(self.lower.diagonal()).sum())
+
+    @property
+    def variances(self) -> Array:
+        return squared_norms(self.lower)
 
     def apply(self, matrix: Array) -> Array:
         return solve_triangular(self.lower, matrix, lower=True, check_finite=False)
@@ -59,6 +67,8 @@ def carried(rho: float, gaps: Array) -> tuple[Array, Array]:
 
 class AR1Whitening:
     """The Prais-Winsten transformation, for rows in any order."""
+
+    variances = 1.0
 
     def __init__(self, rho: float, previous: Array, gaps: Array) -> None:
         self.rho, self.previous, self.gaps = rho, previous, gaps

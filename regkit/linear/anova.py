@@ -1,46 +1,32 @@
 """Sums of squares and tests by term, from the factor alone."""
 
-from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from regkit.arrays import Array
 from regkit.errors import check_choice, listing, warn
-from regkit.fit import Fit
+from regkit.estimators.least_squares import least_squares
+from regkit.estimators.linear_fit import LinearFit
 from regkit.inference.covariance import same_covariance
 from regkit.inference.wald import Joint, classical_test, covariance_of, joint_test, wald_caption
 from regkit.linalg.subspace import lost_directions, remove, span
-from regkit.sample.reduction import triangle_of
+from regkit.sample.sum_coding import sum_coded
 
 _TYPES = {1: 1, 2: 2, 3: 3, "I": 1, "II": 2, "III": 3}
 
 
-def _sum_coded(fit: Fit) -> Fit:
-    """The fit with sum-to-zero contrasts, where the coding could change a type III test."""
-    design = fit.design
-    crossed = any(
-        len(t) > 1 and any(design.variables[i].spans for i in t) for t in design.formula.terms
-    )
-    if not crossed and design.formula.intercept:
+def _sum_coded(fit: LinearFit) -> LinearFit:
+    sample = partial(fit.sample, "Type III ANOVA with interactions")
+    if (design := sum_coded(fit.design, sample)) is None:
         return fit
-    sample = fit.sample("Type III ANOVA with interactions").with_design(
-        replace(design, sum_to_zero=True)
-    )
-    triangle = triangle_of(sample)
-    recoded = replace(
-        fit,
-        source=sample,
-        factor=triangle,
-        coefficients=triangle.coefficients,
-        params=triangle.params,
-    )
-    return same_covariance(recoded, fit)
+    return same_covariance(least_squares(sample().with_design(design), fit.method), fit)
 
 
-def term_test(fit: Fit, term: int, after: list[int]) -> tuple[float, Joint]:
+def term_test(fit: LinearFit, term: int, after: list[int]) -> tuple[float, Joint]:
     """The sum of squares and test of a term, in the model without the terms that come `after`."""
-    triangle, columns, inner = fit.triangle, fit.design.term_columns, covariance_of(fit).inner
+    triangle, columns, inner = fit.root, fit.design.term_columns, covariance_of(fit).inner
     ignored: Array = np.concatenate([np.zeros(0, np.intp), *(columns[t] for t in after)])
     if inner is None and not after and len(columns[term]) > max(100, triangle.rank / 2):
         # For a very wide term, the few columns that stay are the shorter way.
@@ -66,9 +52,9 @@ def term_test(fit: Fit, term: int, after: list[int]) -> tuple[float, Joint]:
     return squares, joint_test(fit, own)
 
 
-def anova(fit: Fit, kind: int | str) -> pd.DataFrame:
+def anova(fit: LinearFit, kind: int | str) -> pd.DataFrame:
     check_choice("type", kind, _TYPES)
-    covariance, number = fit.least_squares("ANOVA table")[1], _TYPES[kind]
+    covariance, number = fit.inference("ANOVA table")[1], _TYPES[kind]
     tested = _sum_coded(fit) if number == 3 else fit
     formula, rows, problems = fit.design.formula, [], {}  # type: ignore[var-annotated]
     for term, label in enumerate(formula.labels):
@@ -93,8 +79,8 @@ def anova(fit: Fit, kind: int | str) -> pd.DataFrame:
     return pd.DataFrame(np.array(rows, dtype=float), [*formula.labels, "Residual"], names)
 
 
-def _sequential(fit: Fit, term: int) -> tuple[float, Joint]:
+def _sequential(fit: LinearFit, term: int) -> tuple[float, Joint]:
     """The factor's rows are already in the order of the terms."""
-    own = np.flatnonzero(fit.design.owners[fit.triangle.kept] == term)
-    squares = float(np.square(fit.triangle.coordinates[own]).sum())
+    own = np.flatnonzero(fit.design.owners[fit.root.kept] == term)
+    squares = float(np.square(fit.root.coordinates[own]).sum())
     return squares, classical_test(fit, squares, len(own))

@@ -1,33 +1,34 @@
 """The estimator contract: settings and data in, one hook, a result out."""
 
-import copy
-from collections.abc import Mapping, Sequence
+import inspect
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 
 from regkit.arrays import Array
-from regkit.data.columns import spread_out
 from regkit.data.dask_table import open_table
 from regkit.data.table import Table
-from regkit.errors import RegkitError, check_choice
+from regkit.errors import RegkitError, check_choice, checking_keywords, unknown_keyword
 from regkit.estimators.least_squares import from_slopes, plain_factor
 from regkit.fit import Fit
 from regkit.formula.binding import bind
 from regkit.formula.expression import lookup
+from regkit.formula.parsing import updated
 from regkit.formula.scope import caller_names
+from regkit.inference.covariance import with_covariance
 from regkit.linalg.factor import Factor
-from regkit.results import Result
-from regkit.sample.partitions import Sample, read
+from regkit.results.base import result_of
+from regkit.sample.opening import AnyTable, attach_subset, attach_weights, read, trimmed
+from regkit.sample.protocol import Sample
 from regkit.sample.reader import Reader
 from regkit.sample.rows import Rows
 
 
 class Estimator:
-    """The base of every model. Subclass it and write `solve` to add your own.
+    """The base of every model. Subclass it and write `estimate`, or `solve` if the loss is a
+    function of the sum of squares.
 
     Parameters
     ----------
@@ -39,8 +40,9 @@ class Estimator:
         Precision weights. Rows of weight zero are left out.
     subset : str, Series or array, optional
         True for the rows to use, or their index labels.
-    missing : {"drop", "raise"}
-        What to do about rows with a missing value.
+    missing : {"drop", "raise"}, optional
+        What to do about rows with a missing value. By default they are left out, unless the
+        columns of a ``.`` would leave under a tenth of them.
     context : dict, optional
         Functions and constants for the formula; by default, the caller's variables.
 
@@ -61,28 +63,46 @@ class Estimator:
         *,
         weights: Any = None,
         subset: Any = None,
-        missing: str = "drop",
+        missing: str | None = None,
         context: Mapping[str, Any] | None = None,
+        **unknown: object,
     ) -> None:
-        check_choice("missing", missing, ("drop", "raise"))
+        self._refuse_keywords(unknown)
+        if missing is not None:
+            check_choice("missing", missing, ("drop", "raise"))
         table, filters = open_data(formula, data), []
         if isinstance(weights, str):
             table = table.attach(weights, "weights")[0]
         if subset is not None:
-            table, name = table.attach(_subset_mask(table, subset), "subset")
+            table, name = attach_subset(table, subset)
             filters.append((name, "outside the subset"))
         reader = Reader(*bind(table, formula, context, self), filters=tuple(filters))
         if weights is not None and not isinstance(weights, str):
-            # Weights made from an earlier fit cover only the rows that it used.
-            partial_cover = isinstance(table, Table) and np.shape(weights) != (len(table),)
-            used = reader.select(table)[0] if partial_cover else None
-            table, weights = table.attach(weights, "weights", used)
-        self._table, self._strict = table, missing == "raise"
+            table, weights = attach_weights(table, weights, reader)
+        self._table, self._missing = table, missing
         self._reader = replace(reader, weights=weights)
 
+    def _refuse_keywords(self, unknown: Mapping[str, object]) -> None:
+        for name in unknown:
+            signatures = [
+                inspect.signature(vars(kind)["__init__"])
+                for kind in type(self).__mro__[:-1]
+                if "__init__" in vars(kind)
+            ]
+            known = {
+                p.name
+                for s in signatures
+                for p in s.parameters.values()
+                if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
+            }
+            raise unknown_keyword(type(self).__name__, name, sorted(known - {"self", name}))
+
     def __init_subclass__(cls) -> None:
-        if "solve" in vars(cls) and cls._estimate is not Estimator._estimate:
+        if "solve" in vars(cls) and cls.estimate is not Estimator.estimate:
             raise TypeError(f"{cls.__name__}.solve would never be called. Subclass rk.Estimator.")
+
+    def __getstate__(self) -> dict[str, object]:
+        return self.__dict__ | {"_table": trimmed(self._table, self._reader)}
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in self.__dict__:
@@ -92,8 +112,8 @@ class Estimator:
         super().__setattr__(name, value)
 
     def _replaced(self, **parts: Any) -> Self:
-        model = copy.copy(self)
-        model.__dict__.update(parts)
+        model = object.__new__(type(self))
+        model.__dict__.update(self.__dict__, **parts)
         return model
 
     def __repr__(self) -> str:
@@ -105,11 +125,13 @@ class Estimator:
         return self._reader.formula.text
 
     def solve(self, factor: Factor) -> Array:
-        """The hook: the slopes, one for each column of ``factor.x``, in the data's units.
+        """The short hook: the slopes, one for each column of ``factor.x``, in the data's units.
 
         The intercept, if the formula has one, is fitted for you.
         """
-        raise NotImplementedError(f"{type(self).__name__} must define solve(self, factor).")
+        raise NotImplementedError(
+            f"{type(self).__name__} must define estimate(self, sample) or solve(self, factor)."
+        )
 
     def effective_df(self, factor: Factor, slopes: Array) -> float:
         """How many parameters the slopes count for in AIC and BIC: by default, the rank of the
@@ -117,31 +139,62 @@ class Estimator:
         used = (factor.x / factor.scales)[:, slopes != 0]
         return int(np.linalg.matrix_rank(used)) if used.size else 0
 
-    def fit(self) -> Result:
+    @checking_keywords
+    def fit(
+        self,
+        *,
+        cov_type: str | None = None,
+        cov_kwds: Mapping[str, Any] | None = None,
+        use_t: bool | None = None,
+    ) -> Any:
         """Fit the model.
+
+        Parameters
+        ----------
+        cov_type : {"nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster", "CR2", "HAC"}, optional
+            By default, the model's own.
+        cov_kwds : dict, optional
+            ``groups`` for "cluster" (one or two columns) and "CR2"; ``maxlags``, ``time`` and
+            ``group`` for "HAC"; ``use_correction`` for "cluster" and "HAC".
+        use_t : bool, optional
+            False gives normal p-values; the default is t and F.
 
         Examples
         --------
-        >>> rk.Ridge("wage ~ educ", data, lam=25).fit().lam
-        25.0
+        >>> model = rk.OLS("wage ~ educ", data)
+        >>> model.fit(cov_type="cluster", cov_kwds={"groups": "firm"}).cov_type
+        'cluster'
         """
-        return Result(self._fit(), self)._announced()
+        fit = self._fit()
+        if (cov_type, cov_kwds, use_t) != (None, None, None) or (
+            fit.sampling and not fit.covariance
+        ):
+            fit = with_covariance(fit, cov_type, cov_kwds, use_t)
+        return result_of(fit, self)._announced()
 
     def _read(self) -> Sample:
         sample = read(self._reader, self._table)
-        if self._strict and any(reason.startswith("missing") for reason in sample.ledger.reasons):
-            raise RegkitError(
-                f"missing='raise' was given. {sample.ledger} Fill them in, or use 'drop'."
-            )
+        if sample.ledger.reasons:
+            sample.ledger.check_missing(self._missing, self._reader.formula.dotted)
         sample.design.check(sample.count, wide=True)
         return sample
 
     def _fit(self) -> Fit:
         sample = self._read()
-        fit, warnings = self._estimate(sample), sample.design.warnings
+        fit, warnings = self._estimated(sample), [*sample.ledger.warnings, *sample.design.warnings]
         return replace(fit, warnings=(*warnings, *fit.warnings)) if warnings else fit
 
-    def _estimate(self, sample: Sample) -> Fit:
+    def _estimated(self, sample: Sample) -> Fit:
+        fit, name = self.estimate(sample), type(self).__name__
+        if not isinstance(fit, Fit):
+            raise RegkitError(
+                f"{name}.estimate must return an rk.Fit, as rk.minimise does; "
+                f"got {type(fit).__name__}."
+            )
+        return fit if fit.method else replace(fit, method=name)
+
+    def estimate(self, sample: Sample) -> Fit:
+        """The hook: from the rows in use to the record of a fit. By default it calls `solve`."""
         name = type(self).__name__
         factor = plain_factor(sample, name)
         count = factor.x.shape[1]
@@ -162,9 +215,12 @@ class Estimator:
         self, fit: Fit, text: str | None, drop: Sequence[Any], dummy: Sequence[Any]
     ) -> "Estimator":
         model = self._settled(fit)
-        reader, table = model._reader, model._table
+        reader: Reader = model._reader
+        table: Any = model._table
         if text is not None:
-            formula, scope = bind(table, text, {**caller_names(), **reader.scope})
+            formula, scope = bind(
+                table, updated(fit.design.formula, text), {**caller_names(), **reader.scope}
+            )
             reader = replace(reader, formula=formula, scope=scope)
         if drop:
             rows, name = fit.source.in_memory("Naming rows"), f"(kept {len(reader.filters)})"
@@ -185,11 +241,10 @@ class Estimator:
             reader = replace(reader, formula=formula, defaults={**reader.defaults, name: 0.0})
         return model._replaced(_table=table, _reader=reader)
 
-    def _within(self, readers: Sequence[Reader], reason: str) -> Self:
-        """The model on just the rows that other formulas could use too."""
-        name, needs = f"({reason})", [column for reader in readers for column in reader.columns]
+    def _where(self, keep: Callable[[Table], Array], needs: Sequence[str], reason: str) -> Self:
+        """The model on just the rows that `keep` marks."""
         self._table.load(needs)
-        table = self._table.derive(name, partial(_usable, readers), needs)
+        table = self._table.derive(name := f"({reason})", keep, needs)
         return self._replaced(_table=table, _reader=self._reader.filtered(name, reason))
 
     @property
@@ -219,31 +274,10 @@ class Estimator:
         return self._rows.response.copy()
 
 
-def open_data(formula: Any, data: Any) -> Any:
+def open_data(formula: Any, data: Any) -> AnyTable:
     if not isinstance(formula, str):
         raise RegkitError(
             "The first argument must be a formula, such as 'wage ~ educ + C(job)', and the second "
             f"the data; got {type(formula).__name__}."
         )
     return open_table(data)
-
-
-def _usable(readers: Sequence[Reader], table: Table) -> Array:
-    usable = np.ones(len(table), dtype=bool)
-    for reader in readers:
-        positions, ledger = reader.select(table)
-        usable &= spread_out(np.ones(ledger.used, dtype=bool), positions, len(table))
-    return usable
-
-
-def _subset_mask(table: Any, subset: Any) -> Any:
-    if not isinstance(table, Table) or isinstance(subset, str):
-        return subset
-    if np.ndim(subset) == 1:
-        if pd.api.types.infer_dtype(pd.Series(subset)) == "boolean":
-            return subset
-        if (labels := pd.Index(subset)).is_unique and labels.isin(table.index).all():
-            return table.index.isin(labels)
-    raise RegkitError(
-        "subset must be True or False for each row, or distinct labels of the data's index."
-    )

@@ -1,55 +1,23 @@
 """OLS, WLS and GLS."""
 
-import numbers
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from regkit.data.dask_table import DaskTable
 from regkit.errors import RegkitError
 from regkit.estimators.error_structure import AR1, checked_sigma, fit_ar1, fit_dense, fit_feasible
 from regkit.estimators.least_squares import least_squares, refuse_absorbed
 from regkit.fit import Fit
-from regkit.inference.covariance import with_covariance
 from regkit.models.base import Estimator, open_data
-from regkit.results import Result
-from regkit.sample.partitions import Partitions, Sample
+from regkit.sample.opening import whole_table
+from regkit.sample.protocol import Sample
 
 
 class LeastSquares(Estimator):
-    def _estimate(self, sample: Sample) -> Fit:
-        return least_squares(sample, "OLS" if sample.reader.weights is None else "WLS")
-
-    def fit(
-        self,
-        *,
-        cov_type: str = "nonrobust",
-        cov_kwds: Mapping[str, Any] | None = None,
-        use_t: bool | None = None,
-    ) -> Result:
-        """Fit the model.
-
-        Parameters
-        ----------
-        cov_type : {"nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster", "CR2", "HAC"}
-        cov_kwds : dict, optional
-            ``groups`` for "cluster" (one or two columns) and "CR2"; ``maxlags`` and ``time`` for
-            "HAC"; ``use_correction`` for "cluster" and "HAC".
-        use_t : bool, optional
-            False gives normal p-values; the default is t and F.
-
-        Examples
-        --------
-        >>> model = rk.OLS("wage ~ educ", data)
-        >>> model.fit(cov_type="cluster", cov_kwds={"groups": "firm"}).cov_type
-        'cluster'
-        """
-        fit = self._fit()
-        if (cov_type, cov_kwds, use_t) != ("nonrobust", None, None):
-            fit = with_covariance(fit, cov_type, cov_kwds, use_t)
-        return Result(fit, self)._announced()
+    def estimate(self, sample: Sample) -> Fit:
+        return least_squares(sample)
 
 
 class OLS(LeastSquares):
@@ -75,9 +43,13 @@ class OLS(LeastSquares):
         data: Any,
         *,
         subset: Any = None,
-        missing: str = "drop",
+        missing: str | None = None,
         context: Mapping[str, Any] | None = None,
+        **unknown: object,
     ) -> None:
+        if "weights" in unknown:
+            raise TypeError("OLS() has no keyword 'weights'. Use rk.WLS.")
+        self._refuse_keywords(unknown)
         super().__init__(formula, data, subset=subset, missing=missing, context=context)
 
 
@@ -108,11 +80,9 @@ class WLS(LeastSquares):
                 "weights='feasible' could mean the column of that name. Rename the column to "
                 "estimate the weights, or pass data['feasible'] to use it."
             )
-        if isinstance(weights, numbers.Real) and not isinstance(table, DaskTable):
-            weights = np.full(len(table), weights)
         super().__init__(formula, table, weights=None if self._feasible else weights, **options)
 
-    def _estimate(self, sample: Sample) -> Fit:
+    def estimate(self, sample: Sample) -> Fit:
         if self._feasible:
             return fit_feasible(sample.in_memory("Estimating weights"))
         return least_squares(sample, "WLS")
@@ -143,19 +113,18 @@ class GLS(LeastSquares):
             for role in ("time", "group"):
                 if (value := getattr(sigma, role)) is not None:
                     table, name = table.attach(value, role)
-                    sigma = replace(sigma, **{role: name})
+                    named: dict[str, Any] = {role: name}
+                    sigma = replace(sigma, **named)
         elif sigma is not None:
             if not isinstance(sigma, str) and np.ndim(sigma) != 1:
-                if isinstance(table, DaskTable):
-                    Partitions.in_memory(None, "A dense sigma")
-                sigma = checked_sigma(sigma, table.index)
+                sigma = checked_sigma(sigma, whole_table(table, "A dense sigma").index)
             if isinstance(sigma, str) or np.ndim(sigma) == 1:
                 (table, diagonal), sigma = table.attach(sigma, "sigma"), None
         self._sigma = sigma
         super().__init__(formula, table, weights=diagonal, **options)
         self.__dict__["_reader"] = replace(self._reader, variances=diagonal is not None)
 
-    def _estimate(self, sample: Sample) -> Fit:
+    def estimate(self, sample: Sample) -> Fit:
         if self._sigma is None:
             return least_squares(sample, "GLS")
         refuse_absorbed(sample, "Correlated errors")

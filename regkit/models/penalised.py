@@ -9,12 +9,12 @@ import numpy as np
 
 from regkit.arrays import Array
 from regkit.errors import RegkitError, check_choice, shown
-from regkit.estimators.folds import fold_rule
 from regkit.estimators.penalised import fit_penalised
 from regkit.estimators.penalty_path import Settings
 from regkit.fit import Fit
 from regkit.models.base import Estimator, open_data
-from regkit.sample.partitions import Sample
+from regkit.sample.folds import fold_rule
+from regkit.sample.protocol import Sample
 
 
 def _penalties(name: str, given: Any) -> Array | None:
@@ -73,7 +73,7 @@ class Penalised(Estimator):
             self._method, self._l1_ratio, alphas, lams, bool(standardize), (), folds, rule
         )
 
-    def _estimate(self, sample: Sample) -> Fit:
+    def estimate(self, sample: Sample) -> Fit:
         exempt = sample.design.formula.find(self._unpenalized, "unpenalized")
         return fit_penalised(sample, replace(self._settings, unpenalized=tuple(exempt)))
 

@@ -2,16 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from regkit.errors import check_choice, check_count
+from regkit.errors import check_choice, check_count, checking_keywords
 from regkit.fit import Fit
 from regkit.linear.selection import stepwise as stepwise_search
 from regkit.linear.selection import subsets
 from regkit.models.base import Estimator
 from regkit.models.least_squares import LeastSquares
-from regkit.results import Result
-from regkit.sample.partitions import Sample
+from regkit.results.linear import LeastSquaresResult
+from regkit.sample.opening import usable_by
+from regkit.sample.protocol import Sample
 
 
 class Searching(LeastSquares):
@@ -32,10 +34,18 @@ class Searching(LeastSquares):
 
     def _settled(self, fit: Fit) -> Estimator:
         """Least squares on the chosen formula, and on the rows of the search."""
-        searched = super()._settled(fit)._within([self._reader], "incomplete for the search")
+        searched = (
+            super()
+            ._settled(fit)
+            ._where(
+                partial(usable_by, [self._reader]),
+                self._reader.columns,
+                "incomplete for the search",
+            )
+        )
         model = LeastSquares.__new__(LeastSquares)
         reader = replace(searched._reader, formula=fit.design.formula)
-        model._table, model._reader, model._strict = searched._table, reader, self._strict
+        model._table, model._reader, model._missing = searched._table, reader, self._missing
         return model
 
 
@@ -44,14 +54,14 @@ class Stepwise(Searching):
         self._direction = direction
         super().__init__(*arguments, **options)
 
-    def _estimate(self, sample: Sample) -> Fit:
+    def estimate(self, sample: Sample) -> Fit:
         return stepwise_search.stepwise(
             sample, self._direction, self._criterion, self._keep, self._max_terms
         )[0]
 
 
 class BestSubset(Searching):
-    def _estimate(self, sample: Sample) -> Fit:
+    def estimate(self, sample: Sample) -> Fit:
         return subsets.best_subset(sample, self._criterion, self._keep, self._max_terms)[0]
 
     def _read(self) -> Sample:
@@ -59,6 +69,7 @@ class BestSubset(Searching):
         return super()._read()
 
 
+@checking_keywords
 def stepwise(
     formula: str,
     data: Any,
@@ -68,8 +79,10 @@ def stepwise(
     keep: str | Sequence[str] = (),
     max_terms: int | None = None,
     weights: Any = None,
+    subset: Any = None,
+    missing: str | None = None,
     context: Mapping[str, Any] | None = None,
-) -> Result:
+) -> LeastSquaresResult:
     """Add or drop whole terms one at a time, while that improves a criterion.
 
     An interaction is never in without its margins, and the rows are those complete for the
@@ -87,7 +100,7 @@ def stepwise(
         Terms that must stay in.
     max_terms : int, optional
         The most terms that the result may have.
-    weights, context
+    weights, subset, missing, context
         As for `Estimator`.
 
     Returns
@@ -103,10 +116,20 @@ def stepwise(
     check_choice("direction", direction, ("both", "backward", "forward"))
     check_choice("criterion", criterion, ("aic", "bic"))
     return Stepwise(
-        direction, formula, data, criterion, keep, max_terms, weights=weights, context=context
+        direction,
+        formula,
+        data,
+        criterion,
+        keep,
+        max_terms,
+        weights=weights,
+        subset=subset,
+        missing=missing,
+        context=context,
     ).fit()
 
 
+@checking_keywords
 def best_subset(
     formula: str,
     data: Any,
@@ -115,8 +138,10 @@ def best_subset(
     keep: str | Sequence[str] = (),
     max_terms: int | None = None,
     weights: Any = None,
+    subset: Any = None,
+    missing: str | None = None,
     context: Mapping[str, Any] | None = None,
-) -> Result:
+) -> LeastSquaresResult:
     """Find the exact best set of whole terms, under the same rules as `stepwise`.
 
     Parameters
@@ -125,7 +150,7 @@ def best_subset(
         All candidate terms.
     data : DataFrame
     criterion : {"bic", "aic", "adjr2", "cp"}
-    keep, max_terms, weights, context
+    keep, max_terms, weights, subset, missing, context
         As for `stepwise`.
 
     Returns
@@ -140,5 +165,13 @@ def best_subset(
     """
     check_choice("criterion", criterion, ("bic", "aic", "adjr2", "cp"))
     return BestSubset(
-        formula, data, criterion, keep, max_terms, weights=weights, context=context
+        formula,
+        data,
+        criterion,
+        keep,
+        max_terms,
+        weights=weights,
+        subset=subset,
+        missing=missing,
+        context=context,
     ).fit()

@@ -8,9 +8,10 @@ import pandas as pd
 
 from regkit.errors import counted, listing
 from regkit.fit import Fit
-from regkit.inference.validation import Errors
-from regkit.inference.wald import coefficient_errors, t_ratios
+from regkit.inference.validation import HeldOut
+from regkit.inference.wald import Estimates, coefficient_errors
 from regkit.linear.diagnostics.findings import Checks
+from regkit.report.measures import shown_measure
 from regkit.report.numbers import count, fixed, number, probability, share
 from regkit.report.render import Code, Document, Renderable, Table
 from regkit.report.summary import short_formula
@@ -99,11 +100,13 @@ class Deletion(Renderable):
 
     def __init__(self, before: Fit, after: Fit, result: Any, labels: Sequence[Any]) -> None:
         self.result, self._fits, self._labels = result, (before, after), labels
-        old = pd.Series(before.params, before.design.index)
-        new = pd.Series(after.params, after.design.index).reindex(old.index)
+        old = pd.Series(before.params, before.index)
+        new = pd.Series(after.params, after.index).reindex(old.index)
         self.table = pd.DataFrame({"before": old, "after": new, "change": new - old})
         if before.covariance is not None:
-            self.table["change_in_se"] = t_ratios(new - old, coefficient_errors(before))
+            self.table["change_in_se"] = Estimates(
+                (new - old).to_numpy(), coefficient_errors(before), None
+            ).ratios
 
     def document(self) -> Document:
         rows = [
@@ -111,12 +114,13 @@ class Deletion(Renderable):
             for name, *values in self.table.itertuples()
         ]
         width, rule = len(self.table.columns) + 1, len(rows)
-        for label, values in (
-            ("Rows", [count(fit.nobs) for fit in self._fits]),
-            ("R²", [share(fit.rsquared) for fit in self._fits]),
-            ("Residual SE", [number(fit.scale**0.5) for fit in self._fits]),
-        ):
-            rows.append([label, *values, "", ""][:width])
+        rows.append(["Rows", *(count(fit.nobs) for fit in self._fits), "", ""][:width])
+        for name in ("rsquared", "prsquared", "sigma"):
+            if name in self._fits[0].statistics:
+                labels, values = zip(
+                    *(shown_measure(name, fit.statistics[name]) for fit in self._fits)
+                )
+                rows.append([labels[0], *values, "", ""][:width])
         header = ["", "With", "Without", "Change", "In std. errors"][:width]
         title = f"{self._fits[0].method} without row {listing(self._labels, 10)}"
         return Document(
@@ -135,6 +139,10 @@ class Validation(Renderable):
         ``rmse``, ``mae``, ``r2`` and ``nobs`` for each fold.
     predictions : Series or None
         Each row's prediction from the folds without it; None for a Dask frame.
+    unscored : int
+        The rows left out, because the other folds lack their level or combination of values.
+    warnings : list of str
+        Those of the folds.
 
     Examples
     --------
@@ -142,15 +150,9 @@ class Validation(Renderable):
     5
     """
 
-    def __init__(
-        self,
-        title: str,
-        how: str,
-        errors: Errors,
-        folds: pd.DataFrame,
-        predictions: pd.Series | None,
-    ) -> None:
-        self._title, self._how, self.folds, self.predictions = title, how, folds, predictions
+    def __init__(self, title: str, how: str, found: HeldOut) -> None:
+        errors, self.folds, self.predictions, self.warnings = found
+        self._title, self._how, self.unscored = title, how, errors.unscored
         self.rmse, self.mae, self.r2, self.nobs = errors.scores.values()
         self.mse = errors.squared / errors.weight
 
@@ -161,4 +163,4 @@ class Validation(Renderable):
         rows = [row(*values) for values in self.folds.itertuples()] if len(self.folds) <= 20 else []
         rows.append(row("All", self.rmse, self.mae, self.r2, self.nobs))
         table = Table(["Fold", "Rows", "RMSE", "MAE", "R²"], rows, "lr...", len(rows) - 1 or None)
-        return Document(self._title, [self._how], [table])
+        return Document(self._title, [self._how], [table], self.warnings)

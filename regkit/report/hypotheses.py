@@ -9,10 +9,9 @@ import pandas as pd
 from regkit.arrays import Array
 from regkit.errors import warn
 from regkit.fit import Fit
-from regkit.inference.distributions import t_pvalue
 from regkit.inference.hypotheses import Hypothesis, joint_hypothesis
-from regkit.inference.wald import Joint, estimate_table, single_df, standard_errors, t_ratios
-from regkit.linear.nested import nested_tests
+from regkit.inference.nested import nested_tests
+from regkit.inference.wald import Joint, combinations
 from regkit.report.numbers import count, fixed, number, probability
 from regkit.report.render import Document, Renderable, Table
 from regkit.report.summary import covariance_line, estimate_cells, short_formula
@@ -37,26 +36,20 @@ class TTest(Renderable):
     """
 
     def __init__(self, fit: Fit, hypothesis: Hypothesis) -> None:
-        loadings = hypothesis.matrix @ fit.triangle.loadings
+        loadings = hypothesis.matrix @ fit.root.loadings
         self._hypothesis, self._covariance = hypothesis, covariance_line(fit)
         self.effect = hypothesis.matrix @ np.nan_to_num(fit.params)
-        self.sd, self.df_denom = standard_errors(fit, loadings), single_df(fit, loadings)
-        self.tvalue = self.statistic = t_ratios(self.effect - hypothesis.values, self.sd)
-        pvalues = t_pvalue(self.tvalue, self.df_denom)
+        self._found = found = combinations(fit, self.effect, loadings, hypothesis.values)
+        self.sd, self.df_denom, pvalues = found.errors, found.df, found.pvalues
+        self.tvalue = self.statistic = found.ratios
         self.pvalue = pvalues if len(pvalues) > 1 else pvalues[0]
-        if fit.ssr and np.isnan(self.sd).any():
+        if fit.dispersion > 0 and np.isnan(self.sd).any():
             warn(
                 "A t-test is NaN: the robust covariance has too few clusters or rows to support it."
             )
 
     def _table(self, alpha: float) -> pd.DataFrame:
-        values, index = self._hypothesis.values, pd.Index(self._hypothesis.labels)
-        table = estimate_table(self.effect - values, self.sd, self.df_denom, alpha, index)
-        return table.assign(
-            estimate=self.effect,
-            conf_low=table["conf_low"] + values,
-            conf_high=table["conf_high"] + values,
-        )
+        return self._found.frame(alpha, pd.Index(self._hypothesis.labels))
 
     def conf_int(self, alpha: float = 0.05) -> Array:
         """The interval of each left side."""
@@ -139,6 +132,7 @@ class Comparison(_JointNumbers):
     def __init__(self, fits: Sequence[Fit]) -> None:
         self.table, tests, ordered = nested_tests(fits)
         super().__init__(tests[-1])
+        self.statistic = float(self.table.iloc[-1, 4])
         self._details = [f"({n}) {short_formula(fit)}" for n, fit in enumerate(ordered, 1)]
         lines = dict.fromkeys(covariance_line(fit) for fit in ordered[1:])
         if any(fit.covariance and fit.covariance.inner is not None for fit in ordered):
@@ -148,17 +142,17 @@ class Comparison(_JointNumbers):
             self._notes.append("The p-values ignore the selection of terms.")
 
     def document(self) -> Document:
-        rows = []
+        rows, squares = [], "ssr" in self.table
         for n, (df, ssr, step, gain, f, p, aic, bic) in enumerate(self.table.to_numpy(), 1):
             changes = [count(step), number(gain), fixed(f), probability(p), fixed(aic), fixed(bic)]
             rows.append([f"({n})", count(df), number(ssr, 6), *(changes if n > 1 else [""] * 6)])
         header = [
             "",
             "Residual df",
-            "RSS",
+            "RSS" if squares else "Deviance",
             "df",
-            "Sum of sq.",
-            "F",
+            "Sum of sq." if squares else "Change",
+            self.table.columns[4],
             "p-value",
             "AIC change",
             "BIC change",

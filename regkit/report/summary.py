@@ -6,13 +6,12 @@ import math
 import numpy as np
 
 from regkit.arrays import Array
-from regkit.errors import check_level, listing
+from regkit.errors import check_level, counted, listing
 from regkit.fit import Fit, Penalty
-from regkit.inference.distributions import t_critical, t_pvalue
-from regkit.inference.margins import standardising
-from regkit.inference.wald import coefficient_errors, joint_df, overall_test, single_df, t_ratios
-from regkit.linear.diagnostics.collinearity import column_inflation
-from regkit.report.numbers import count, fixed, number, percent, probability, share
+from regkit.inference.collinearity import column_inflation
+from regkit.inference.wald import coefficients, joint_df, overall_test
+from regkit.report.measures import shown_measure
+from regkit.report.numbers import count, fixed, number, percent, probability
 from regkit.report.render import Document, Table
 
 # A penalised fit with more coefficients lists only those that are not zero.
@@ -25,7 +24,7 @@ def short_formula(fit: Fit, most: int = 300) -> str:
 
 
 def covariance_line(fit: Fit) -> str:
-    covariance = fit.least_squares("standard errors")[1]
+    covariance = fit.inference("standard errors")[1]
     line = f"Standard errors: {covariance.description}"
     if not covariance.use_t:
         return f"{line}; normal p-values"
@@ -40,12 +39,12 @@ def all_warnings(fit: Fit) -> list[str]:
 
 def _details(fit: Fit) -> list[str]:
     lines, formula = [f"{label}: {text}" for label, text in fit.details], fit.design.formula
-    if fit.weights is not None and fit.log_variance is None:
-        name = "given" if fit.weights == "(weights)" else fit.weights
-        lines.append(f"Error variances: {name}" if fit.variances else f"Precision weights: {name}")
-    if fit.effects:
+    if (reader := fit.source.reader).weights is not None and "Weights" not in dict(fit.details):
+        name = "given" if reader.weights == "(weights)" else reader.weights
+        lines.append(f"{'Error variances' if reader.variances else 'Precision weights'}: {name}")
+    if fit.absorbed:
         sizes = [
-            f"{formula.label(t)} ({len(k):,})" for t, k in zip(formula.absorbed, fit.effects.keys)
+            f"{formula.label(t)} ({len(k):,})" for t, k in zip(formula.absorbed, fit.absorbed.keys)
         ]
         lines.append(f"Absorbed effects: {', '.join(sizes)}")
     if fit.search:
@@ -74,29 +73,34 @@ def _validation(penalty: Penalty) -> list[tuple[str, str]]:
 
 
 def _statistics(fit: Fit) -> Table:
-    centring = "" if fit.spans_constant else " (uncentred)"
-    sizes = [
-        ("Rows", count(fit.nobs)),
-        ("Residual df", count(fit.df_resid)),
-        ("Residual SE", number(fit.scale**0.5)),
-    ]
-    fits = [(f"R²{centring}", share(fit.rsquared)), ("Adjusted R²", share(fit.rsquared_adj))]
-    likelihood = [
-        ("Log-likelihood", fixed(fit.llf)),
-        ("AIC", fixed(fit.aic)),
-        ("BIC", fixed(fit.bic)),
-    ]
-    if fit.effects:
-        fits.append(("Within R²", share(fit.rsquared_within)))
+    shown = {
+        name: shown_measure(name, value) for name, value in fit.statistics.items() if name != "ssr"
+    }
+    if "rsquared" in shown and not fit.spans_constant:
+        shown["rsquared"] = "R² (uncentred)", shown["rsquared"][1]
+    sizes = [("Rows", count(fit.nobs)), ("Residual df", count(fit.df_resid))]
+    sizes += [shown.pop(name) for name in ("sigma", "dispersion", "loss") if name in shown]
+    likelihood = [shown.pop(name) for name in ("llf", "aic", "bic") if name in shown]
     if fit.covariance is None:
         sizes[1] = ("Effective df", count(fit.df))
+        shown.pop("rsquared_adj", None)
         checked = _validation(fit.penalty) if fit.penalty else []
-        fits, likelihood = fits[:1] + checked[:2], likelihood + checked[3:]
-        fits += checked[2:3]
-    elif (test := overall_test(fit)).df_num:
-        denominator = "inf" if test.df_denom == math.inf else int(test.df_denom)
-        fits.append((f"F({test.df_num}, {denominator})", fixed(test.statistic)))
-        fits.append(("p-value of F", probability(test.pvalue)))
+        fits, likelihood = [*shown.values(), *checked[:3]], likelihood + checked[3:]
+    else:
+        if fit.covariance.inner is not None:  # a likelihood ratio cannot follow it
+            shown.pop("llr_pvalue", None)
+        fits = list(shown.values())
+        if "llr_pvalue" not in shown and (test := overall_test(fit)).df_num:
+            name, statistic = (
+                f"F({test.df_num}, {count(test.df_denom).replace(',', '')})",
+                test.statistic,
+            )
+            if fit.inference()[0].known and test.df_denom == math.inf:
+                name, statistic = f"Wald chi2({test.df_num})", statistic * test.df_num
+            fits.append((name + ", in part" * bool(test.untested), fixed(statistic)))
+            fits.append(
+                (f"p-value of {name.partition('(')[0].split()[-1]}", probability(test.pvalue))
+            )
     rows = itertools.zip_longest(sizes, fits, likelihood, fillvalue=("", ""))
     return Table((), [[*a, f"  {b[0]}", b[1], f"  {c[0]}", c[1]] for a, b, c in rows], "lrlrlr")
 
@@ -111,12 +115,11 @@ def estimate_cells(b: float, se: float, t: float, p: float, low: float, high: fl
 
 
 def _coefficients(fit: Fit, alpha: float, inflation: Array) -> Table:
-    errors, df = coefficient_errors(fit), single_df(fit)
-    ratios, margins = t_ratios(fit.params, errors), t_critical(alpha, df) * errors
-    values = np.array([fit.params, errors, ratios, t_pvalue(ratios, df), margins]).T.tolist()
+    found = coefficients(fit)
+    df, values = found.df, found.table(alpha).tolist()
     rows = [
-        [name, *estimate_cells(b, se, t, p, b - m, b + m), vif]
-        for name, (b, se, t, p, m), vif in zip(fit.design.names, values, _inflation(inflation))
+        [name, *estimate_cells(*row), vif]
+        for name, row, vif in zip(fit.names, values, _inflation(inflation))
     ]
     letter = "z" if joint_df(fit) == math.inf else "t"
     header = [
@@ -136,12 +139,10 @@ def _coefficients(fit: Fit, alpha: float, inflation: Array) -> Table:
     return Table(header, rows, "l...r...." if np.ndim(df) else "l...r...")
 
 
-def _estimates(fit: Fit, inflation: Array) -> tuple[Table, list[str]]:
+def _estimates(fit: Fit, inflation: Array, standardised: Array) -> tuple[Table, list[str]]:
     """The table and notes of a fit without standard errors."""
-    first, names = int(fit.factor.columns.intercept), fit.design.names
-    scaled = [""] * first + [
-        number(value) for value in (fit.params[first:] * standardising(fit)).tolist()
-    ]
+    first, names = int(fit.design.formula.intercept), fit.names
+    scaled = [""] * (len(names) - len(standardised)) + list(map(number, standardised.tolist()))
     rows = list(zip(names, map(number, fit.params.tolist()), scaled, _inflation(inflation)))
     zeros, notes = [name for name, b in zip(names[first:], fit.params[first:]) if b == 0], []
     if zeros:
@@ -157,31 +158,44 @@ def _estimates(fit: Fit, inflation: Array) -> tuple[Table, list[str]]:
         if fit.penalty
         else "No standard errors, t or p-values: this estimator does not provide them."
     )
-    width = 3 if np.isnan(inflation).all() else 4
     header = ["", "Estimate", "Standardised", "VIF"]
-    return Table(header[:width], [row[:width] for row in rows], "l..."[:width]), notes
+    filled = [j for j in range(4) if j < 2 or any(row[j] for row in rows)]
+    cells = [[row[j] for j in filled] for row in (header, *rows)]
+    return Table(cells[0], cells[1:], "l..."[: len(filled)]), notes
 
 
-def summary(fit: Fit, alpha: float) -> Document:
+def summary(fit: Fit, alpha: float, standardised: Array) -> Document:
+    """Without standard errors, any `standardised` slopes are shown in their place."""
     check_level(alpha)
     inflation, ledger = column_inflation(fit), fit.source.ledger
     notes = [str(ledger)] if ledger.reasons else []
     if fit.covariance is None:
-        table, own = _estimates(fit, inflation)
+        table, own = _estimates(fit, inflation, standardised)
     else:
         table, own = _coefficients(fit, alpha, inflation), []
     if fit.search:
         own.append(
             "The p-values and intervals ignore the selection, and so overstate the evidence."
         )
-    if fit.effects and not fit.effects.exact_rank:
+    if fit.absorbed and not fit.absorbed.exact_rank:
         own.append(
             "The absorbed effects' degrees of freedom are an upper bound, so tests err on "
             "the safe side."
         )
     notes += [*all_warnings(fit), *fit.design.notes, *own]
-    counted = "effective df" if fit.covariance is None else "coefficients"
-    notes.append(f"AIC and BIC count {count(fit.df)} {counted}, and not the error variance.")
+    if (
+        fit.covariance
+        and fit.covariance.unmeasured is not None
+        and (test := overall_test(fit)).untested
+    ):
+        notes.append(
+            f"The overall test covers the {counted(test.df_num, 'restriction')} that these errors "
+            f"can test, and leaves out {test.untested:,}."
+        )
+    if "sigma" in fit.statistics:
+        what = "effective df" if fit.covariance is None else "coefficients"
+        more = f" and {counted(fit.nuisance_df, 'parameter')} of the errors" * bool(fit.nuisance_df)
+        notes.append(f"AIC and BIC count {count(fit.df)} {what}{more}, and not the error variance.")
     return Document(
         f"{fit.method}: {short_formula(fit)}", _details(fit), [_statistics(fit), table], notes
     )

@@ -1,19 +1,5 @@
-"""The user's result: a thin face on the fit record, one file for each group of methods."""
+"""What users hold after a fit: a class for each kind of model, with the members that it has."""
 
-from regkit.results.checking import Checking
-from regkit.results.plotting import Plotting
-from regkit.results.showing import Showing
-from regkit.results.testing import Testing
+from regkit.results import linear, penalised
 
-
-class Result(Testing, Checking, Showing, Plotting):
-    """A fitted model. It never changes, whatever happens to the data afterwards.
-
-    Names follow statsmodels. See docs/estimators.md for the full list.
-
-    Examples
-    --------
-    >>> result = rk.OLS("wage ~ educ + exper", data).fit()
-    >>> result.params.index.tolist()
-    ['Intercept', 'educ', 'exper']
-    """
+__all__ = ["linear", "penalised"]  # importing a class is what makes it known

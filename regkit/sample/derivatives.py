@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from regkit.arrays import Array
-from regkit.data.columns import DATE, DURATION, Column, spread_out
+from regkit.data.columns import CATEGORY, DATE, DURATION, TEXT, Column, spread_out
 from regkit.errors import RegkitError
+from regkit.formula.design import Design
 from regkit.formula.expression import Context, Masks
 from regkit.formula.facts import APPLY
 from regkit.formula.transforms import Basis
@@ -21,6 +22,8 @@ _ANALYTIC = {
     "exp2", "exp10", "expm1", "log", "log2", "log10", "log1p", "sin", "cos", "tan", "arctan",
     "sinh", "cosh", "tanh", "arcsinh",
 }  # fmt: skip
+# Successive differences of a smooth function agree to far better than this share.
+_SMOOTH = 0.01
 _ARITHMETIC = (
     ast.BinOp, ast.UnaryOp, ast.Add, ast.Sub, ast.Mult, ast.Div, ast.Pow, ast.USub, ast.UAdd,
     ast.Name, ast.Constant, ast.Load, ast.keyword, ast.Attribute,
@@ -34,11 +37,11 @@ def evaluated_with(rows: Rows, column: Column, users: Sequence[int]) -> dict[int
     return {i: evaluator.apply(rows.design.variables[i], APPLY) for i in users}
 
 
-def _is_analytic(rows: Rows, variable: Variable) -> bool:
+def is_analytic(design: Design, variable: Variable) -> bool:
     expression = variable.expression
-    if not expression.row_wise or any(name in rows.design.scope for name in expression.calls):
+    if not expression.row_wise or any(name in design.scope for name in expression.calls):
         return False
-    if any(rows.table.column(name).is_text for name in expression.columns):
+    if any(design.kinds[name] in (TEXT, CATEGORY) for name in expression.columns):
         return False
     tree = Masks().parse(expression.source)
     return all(
@@ -81,20 +84,25 @@ def _by_differences(rows: Rows, name: str, i: int) -> list[Array]:
     if (x >= 0).all():  # logarithms and roots bend sharply near zero
         nearest = min(size[size > 0].min(initial=spread), 1.0)
         step = np.minimum(step, 1e-5 * np.maximum(size, nearest))
-    up, down = (
-        evaluated_with(
-            rows, Column(name, pd.Series(spread_out(at, rows.positions, len(rows.table)))), [i]
-        )[i]
-        for at in (x + step, x - step)
-    )
+
+    def at(steps: int) -> list[Array]:
+        moved = spread_out(x + steps * step, rows.positions, len(rows.table))
+        return list(map(rows.used, evaluated_with(rows, Column(name, pd.Series(moved)), [i])[i]))
+
     ahead, behind, found = (x + step) - x, x - (x - step), []
-    for parts in zip(up, rows.values[i], down):
-        high, middle, low = map(rows.used, parts)
-        rise, fall = high - middle, middle - low
-        # At a jump, the slope is that of the side that the row belongs to.
-        jump = np.abs(rise - fall) > 1e-3 * middle.std()
-        one_sided = np.where(np.abs(rise) < np.abs(fall), rise / ahead, fall / behind)
-        found.append(np.where(jump, one_sided, (high - low) / (ahead + behind)))
+    for values in zip(at(-2), at(-1), map(rows.used, rows.values[i]), at(1), at(2)):
+        far_fall, fall, rise, far_rise = np.diff(np.array(values, dtype=float), axis=0)
+        # A side is smooth if its two steps agree. At a jump, the slope is that of the side that
+        # the row belongs to; where it belongs to neither, as in x == 2, that of its surroundings.
+        right, left = (
+            np.abs(near - far) <= _SMOOTH * np.abs(near + far)
+            for near, far in ((rise, far_rise), (fall, far_fall))
+        )
+        sides = [(rise + fall) / (ahead + behind), rise / ahead, fall / behind]
+        outer = np.where(
+            np.abs(far_rise - far_fall) > np.abs(far_rise + far_fall) / 2, 0.0, far_rise + far_fall
+        ) / (ahead + behind)
+        found.append(np.select([right & left, right, left], sides, outer))
     return found
 
 
@@ -105,7 +113,7 @@ def derivatives(rows: Rows, name: str, users: Sequence[int]) -> dict[int, Values
         try:
             if variable.expression.direct is not None:
                 slopes = [np.ones(rows.count)]
-            elif _is_analytic(rows, variable):
+            elif is_analytic(rows.design, variable):
                 slopes = _by_complex_step(rows, name, variable)
             else:
                 slopes = _by_differences(rows, name, i)

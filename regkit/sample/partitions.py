@@ -8,10 +8,11 @@ from functools import partial
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
+import pandas as pd
 
 from regkit import limits
 from regkit.arrays import Array
-from regkit.data.columns import sort_order
+from regkit.data.columns import narrowed, sort_order
 from regkit.data.dask_table import DaskTable
 from regkit.data.levels import too_many_levels
 from regkit.data.table import Table
@@ -23,10 +24,13 @@ from regkit.linalg.moments import Moments
 from regkit.runtime import cached_property
 from regkit.sample.reader import Ledger, Pending, Reader
 from regkit.sample.rows import Rows
+from regkit.sample.scanning import Batch, Working
 
 T = TypeVar("T")
 # Wider designs wait for a pass of their own, in case the levels turn out to be too many.
 _SUMMED_EARLY = 1000
+# Two passes add up the same norm, of at most 4, in other orders.
+_SUMS_AGREE = 1e-11
 
 
 @dataclass(frozen=True)
@@ -103,18 +107,91 @@ def _dense_keys(design: Design) -> list[Any]:
     return [tuple((id(design.variables[i]), j) for i, j in product) for product in products]
 
 
-def _on_rows(reader: Reader, design: Design, shift: Array, function: Any, table: Table) -> Any:
-    return function(Rows.of_design(reader, table, design, shift))
+def _changed() -> RegkitError:
+    return RegkitError(
+        "The Dask frame gave other rows than it did in an earlier pass: its files were rewritten, "
+        "or it is made at random. Fit the model again on data that stays as it is, such as "
+        "data.persist()."
+    )
 
 
-def _unless_empty(function: Callable[[Rows], T], rows: Rows) -> T | None:
-    return function(rows) if rows.count else None
+@dataclass(frozen=True)
+class _Checksum:
+    """The squared norm of a random mix of the columns, which each later pass must reproduce."""
+
+    reader: Reader
+    design: Design
+    shift: Array
+    mix: Array
+    expected: Array  # the rows used, and that norm
+
+    @classmethod
+    def of(cls, reader: Reader, design: Design, moments: Moments) -> "_Checksum":
+        norms = np.where(moments.norms > 0, moments.norms, 1.0)
+        mix = np.random.default_rng(0).uniform(1, 2, len(norms)) / norms / len(norms)
+        expected = np.array([moments.count, mix @ moments.gram @ mix])
+        return cls(reader, design, moments.shift, mix, expected)
+
+    def found(self, rows: Rows) -> Array:
+        if rows.reader is self.reader and rows.design is self.design:
+            rows = rows.under(self)
+        else:
+            rows = Rows.of_design(self.reader, rows.table, self.design, self.shift)
+        if not rows.count:
+            return np.zeros(2)
+        return np.array([rows.count, rows.total(lambda _, b: np.square(b.times(self.mix)).sum())])
+
+    def check(self, found: Array) -> None:
+        if not (np.abs(found - self.expected) <= _SUMS_AGREE).all():
+            raise _changed()
+
+
+@dataclass(frozen=True)
+class _Pass:
+    """A function of a partition's rows."""
+
+    reader: Reader
+    design: Design
+    shift: Array
+    reweighting: Callable[[Batch], Working] | None
+    function: Callable[[Rows], Any]
+
+    def rows(self, table: Table) -> Rows:
+        return Rows.of_design(self.reader, table, self.design, self.shift)
+
+    def of(self, rows: Rows) -> Any:
+        return self.function(rows.working(self.reweighting) if self.reweighting else rows)
+
+    def __call__(self, table: Table) -> Any:
+        return self.of(self.rows(table))
+
+    def checked(self, checksum: _Checksum | None, table: Table) -> tuple[Any, Array]:
+        rows = self.rows(table)
+        found = checksum.found(rows) if checksum else np.zeros(2)
+        return self.of(rows) if rows.count else None, found
+
+
+def _merge_checked(merge: Any, a: tuple[Any, Array], b: tuple[Any, Array]) -> tuple[Any, Array]:
+    return b[0] if a[0] is None else a[0] if b[0] is None else merge(a[0], b[0]), a[1] + b[1]
+
+
+def _shuffled(folds: int, seed: int, starts: dict[int, range], table: Table) -> Array:
+    """Each run of `folds` rows has every fold once, so only a row's place in the frame counts."""
+    places = starts.get(table.part, range(0))
+    if len(places) != len(table):
+        raise _changed()
+    run, place = np.divmod(np.arange(places.start, places.stop), folds)
+    salt = pd.util.hash_array(np.array([seed]))
+    turns = pd.util.hash_array(run.astype(np.uint64) + salt) % np.uint64(folds)
+    return narrowed((place + turns.astype(np.intp)) % folds, folds)
 
 
 class Partitions:
     """The counterpart of `Rows` for a Dask frame. No method brings rows to the client."""
 
-    whitening = noise = None
+    noise, uses_threads = None, False
+    reweighting: Callable[[Batch], Working] | None = None
+    checksum: _Checksum | None = None
 
     def __init__(self, reader: Reader, table: DaskTable, design: Design) -> None:
         self.reader, self.table, self.design = reader, table, design
@@ -123,7 +200,7 @@ class Partitions:
     def read(cls, reader: Reader, table: DaskTable) -> "Partitions":
         """One pass finds the levels and the sums; each layer of learned transforms adds one."""
         if reader.formula.absorbed:
-            cls.in_memory(None, "Absorbing effects")
+            cls.in_memory("Absorbing effects")
         facts: list[dict[str, Any]] = [{} for _ in reader.formula.expressions]
         while True:
             survey = table.reduce(partial(_survey, reader, facts), operator.add, reader.needs)
@@ -137,6 +214,7 @@ class Partitions:
         sample.ledger, sample.log_det = survey.ledger, survey.log_det
         if survey.moments is not None:
             sample.moments, sample.shift = survey.moments, survey.moments.shift
+            sample.checksum = _Checksum.of(reader, sample.design, survey.moments)
             if survey.design.formula.intercept:  # the first partition may be unlike the rest
                 sample._recentre()
         return sample
@@ -148,7 +226,8 @@ class Partitions:
             self.shift = self.shift + np.pad(means, (1, len(gram) - dense))
             del self.moments
 
-    def in_memory(self: Any, purpose: str) -> NoReturn:
+    @staticmethod
+    def in_memory(purpose: str) -> NoReturn:
         raise RegkitError(
             f"{purpose} needs all rows in memory at once, which a Dask frame does not give. "
             "Fit on data.compute(), or on a sample of it."
@@ -180,25 +259,69 @@ class Partitions:
 
     @cached_property
     def moments(self) -> Moments:
-        return self.reduce(operator.attrgetter("moments"))
+        moments = self.reduce(operator.attrgetter("moments"))
+        if moments.count != self.count:
+            raise _changed()
+        if self.checksum is None and self.reweighting is None:
+            self.checksum = _Checksum.of(self.reader, self.design, moments)
+        return moments
+
+    @property
+    def loss(self) -> float:
+        return self.moments.finite_loss
+
+    def _pass(self, function: Callable[[Rows], Any]) -> _Pass:
+        return _Pass(self.reader, self.design, self.shift, self.reweighting, function)
 
     def reduce(
         self, function: Callable[[Rows], T], merge: Any = operator.add, needs: Sequence[str] = ()
     ) -> T:
-        task = partial(
-            _on_rows, self.reader, self.design, self.shift, partial(_unless_empty, function)
-        )
-        return self.table.reduce(task, merge, (*self.reader.needs, *needs))
+        checksum = self.checksum
+        needs = (*self.reader.needs, *needs, *(checksum.reader.needs if checksum else ()))
+        task = partial(self._pass(function).checked, checksum)
+        result, found = self.table.reduce(task, partial(_merge_checked, merge), needs)
+        if checksum:
+            checksum.check(found)
+        return result
 
-    def collect(self, function: Callable[[Rows], Any], like: Any) -> Any:
-        task = partial(_on_rows, self.reader, self.design, self.shift, function)
-        return self.table.map(task, self.reader.needs, like)
+    def sum(self, function: Callable[[Batch], T]) -> T:
+        return self.reduce(lambda rows: rows.sum(function))
+
+    def map(self, function: Callable[[Rows], Any], like: Callable[[], Any]) -> Any:
+        self.reduce(lambda rows: 0)  # no one partition could tell that the data has changed
+        return self.table.map(self._pass(function), self.reader.needs, like())
+
+    def reduce_and_keep(self, function: Callable[[Rows], tuple[T, Array]]) -> tuple[T, None]:
+        return self.reduce(lambda rows: function(rows)[0]), None
+
+    def verify(self) -> None:
+        """Each pass checks for itself."""
+
+    def shuffled(self, folds: int, seed: int) -> Callable[[Table], Array]:
+        lengths = self.table.reduce(lambda t: {t.part: len(t)}, operator.or_, self.reader.needs)
+        starts, done = {}, 0
+        for part in sorted(lengths):
+            starts[part] = range(done, done := done + lengths[part])
+        # Folds within a fold must not repeat the outer shuffle.
+        return partial(_shuffled, folds, seed * 64 + len(self.reader.filters), starts)
+
+    def _derived(self, reader: Reader, table: DaskTable, design: Design) -> "Partitions":
+        sample = Partitions(reader, table, design)
+        sample.checksum = self.checksum
+        return sample
+
+    def working(self, function: Callable[[Batch], Working]) -> "Partitions":
+        sample = self._derived(self.reader, self.table, self.design)
+        sample.reweighting, sample.ledger, sample.shift = function, self.ledger, self.shift.copy()
+        sample.shift[self.design.layout.response] = 0.0
+        return sample
 
     def with_design(self, design: Design) -> "Partitions":
-        sample = Partitions(self.reader, self.table, design)
+        sample = self._derived(self.reader, self.table, design)
         sample.ledger, sample.log_det = self.ledger, self.log_det
         if design.pieces == self.design.pieces and design.variables is self.design.variables:
             sample.shift, sample.moments = self.shift, self.moments
+            sample.reweighting = self.reweighting
         else:
             known = dict(zip(_dense_keys(self.design), self.shift[1:]))
             sample.shift = np.zeros(design.layout.width)
@@ -212,21 +335,18 @@ class Partitions:
     ) -> "Partitions":
         name = f"({reason} {len(self.reader.filters)})"
         table, reader = self.table.derive(name, keep, needs), self.reader.filtered(name, reason)
-        sample = Partitions(reader, table, self.design)
+        sample = self._derived(reader, table, self.design)
         if relearn and self.design.learns:
             learned = Partitions.read(reader, table).design.variables
             pairs = zip(self.design.variables[1:], learned[1:])
             variables = (
                 self.design.variables[0],
-                *(replace(old, facts=new.facts, witness=None) for old, new in pairs),
+                *(replace(old, facts=new.facts) for old, new in pairs),
             )
             sample.design = replace(self.design, variables=variables)
         else:
             sample.shift = self.shift
         return sample
-
-    def shares_frame(self, other: "Partitions") -> bool:
-        return bool(self.table.origin == other.table.origin)
 
     def uses_same_rows(self, other: "Partitions") -> bool:
         mine, theirs = self.reader, other.reader
@@ -239,7 +359,7 @@ class Partitions:
         return other.table.reduce(agree, operator.and_, mine.needs + theirs.needs)
 
     def under(self, other: Any) -> "Partitions":
-        sample = Partitions(self.reader, self.table, other.design)
+        sample = self._derived(self.reader, self.table, other.design)
         sample.shift = other.shift
         return sample
 
@@ -247,12 +367,3 @@ class Partitions:
         sample = copy.copy(self)
         sample.table, name = self.table.attach(value, role)
         return sample, name
-
-
-Sample = Rows | Partitions
-
-
-def read(reader: Reader, table: Table | DaskTable) -> Sample:
-    return (
-        Partitions.read(reader, table) if isinstance(table, DaskTable) else Rows.read(reader, table)
-    )

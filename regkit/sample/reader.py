@@ -13,13 +13,18 @@ from regkit.data.levels import disguise
 from regkit.data.table import Table
 from regkit.errors import RegkitError, counted, listing, shown
 from regkit.formula.design import Design
+from regkit.formula.expression import quoted
 from regkit.formula.facts import APPLY, LEARN, PREDICT, Unlearned
 from regkit.formula.parsing import Formula
 from regkit.formula.variables import Evaluator, Values, Variable
+from regkit.records import Record
+
+# With smaller shares of complete rows, a fit warns, and one of a dot is refused.
+_FEW, _TOO_FEW = 0.5, 0.1
 
 
 @dataclass(frozen=True)
-class Ledger:
+class Ledger(Record):
     """How many rows there were, how many are used, and how many each reason rules out."""
 
     rows: int = 0
@@ -34,6 +39,41 @@ class Ledger:
         ranked = sorted(self.reasons.items(), key=lambda item: -item[1])
         reasons = listing([f"{reason} ({count:,})" for reason, count in ranked], 6, quote=False)
         return f"{counted(self.rows - self.used, 'row')} of {self.rows:,} left out: {reasons}."
+
+    @property
+    def _incomplete(self) -> dict[str, int]:
+        return {
+            k.removeprefix("missing "): n
+            for k, n in self.reasons.items()
+            if k.startswith("missing ")
+        }
+
+    @property
+    def _complete_share(self) -> float:
+        """Of the rows that were not left out for some other reason."""
+        others = sum(n for reason, n in self.reasons.items() if not reason.startswith("missing "))
+        return self.used / max(self.rows - others, 1)
+
+    def check_missing(self, missing: str | None, dotted: Sequence[str]) -> None:
+        if missing == "raise" and self._incomplete:
+            raise RegkitError(f"missing='raise' was given. {self} Fill them in, or use 'drop'.")
+        sparse = sorted(
+            self._incomplete.keys() & set(dotted), key=lambda name: -self._incomplete[name]
+        )
+        if missing is None and sparse and self._complete_share < _TOO_FEW:
+            raise RegkitError(
+                f"The . in the formula takes in {listing(sparse)}, which leaves only "
+                f"{counted(self.used, 'row')}. {self} Remove such columns, as in 'y ~ . - "
+                f"{quoted(sparse[0])}', or pass missing='drop' to fit on those rows."
+            )
+
+    @property
+    def warnings(self) -> list[str]:
+        if not self.reasons or self._complete_share >= _FEW:
+            return []
+        return [
+            f"Over half of the rows are incomplete, so the fit may not speak for them all. {self}"
+        ]
 
     def require_rows(self) -> None:
         if not self.rows:
@@ -150,7 +190,7 @@ class Reader:
         so that errors on other rows stay on one scale."""
         variables = (
             design.variables[0],
-            *(replace(v, facts={}, witness=None) for v in design.variables[1:]),
+            *(replace(v, facts={}) for v in design.variables[1:]),
         )
         evaluator = Evaluator(table, positions, self.scope)
         values = [evaluator.apply(v, APPLY, relearn=i > 0) for i, v in enumerate(variables)]
@@ -171,18 +211,36 @@ def evaluate(
     return values if response else [[], *values]
 
 
-def read_new(
-    design: Design, table: Table, response: bool
-) -> tuple[Table, Array | None, list[Values]]:
-    """Rows to predict for: the table with defaults filled in, its complete rows and values."""
+def with_defaults(design: Design, table: Table) -> Table:
     for name, value in design.defaults.items():
         if name not in table:
             table = table.with_column(name, np.full(len(table), value))
-    names = design.formula.columns if response else design.formula.predictors
+    return table
+
+
+def read_new(design: Design, table: Table) -> tuple[Table, Array | None, list[Values]]:
+    """Rows to predict for: the table with defaults filled in, its complete rows and values."""
+    table, names = with_defaults(design, table), design.formula.predictors
     table.load(names)
     masks = list(table.missing(names).values())
     positions = np.flatnonzero(~np.logical_or.reduce(masks)) if masks else None
-    return table, positions, evaluate(design, table, positions, PREDICT, response)
+    return table, positions, evaluate(design, table, positions, PREDICT, response=False)
+
+
+def unseen_levels(design: Design, table: Table, positions: Array | None) -> Array:
+    """Which rows of the table have a level that the design does not."""
+    evaluator, unseen = Evaluator(table, positions, design.scope), np.zeros(len(table), dtype=bool)
+    for variable in design.variables:
+        if variable.levels is not None:
+            _check_kinds(variable, design.kinds, table)
+            own, (codes,) = evaluator.learn(
+                variable.expression, dict(variable.facts), APPLY, "absorbed"
+            )
+            known = set(variable.levels)
+            unseen |= np.array([level not in known for level in own.levels or [""]]).take(
+                codes.astype(np.intp), mode="clip"
+            )
+    return unseen
 
 
 _FAMILIES = {FLAG: NUMBER, "category": "text"}

@@ -21,7 +21,7 @@ from regkit.linalg.factor import (
     squared_norms,
 )
 from regkit.linalg.moments import Coding, Moments, exact_gram
-from regkit.sample.partitions import Sample
+from regkit.sample.protocol import Sample
 from regkit.sample.rows import Rows
 
 ExactGram = Callable[[], Pair]
@@ -74,9 +74,10 @@ def exact_of(sample: Sample) -> ExactGram:
     return cache(lambda: exact_gram(exact_sums(sample, sample.moments)))
 
 
-def is_wide(sample: Sample) -> bool:
-    """Whether the rows are a smaller summary than their cross-products."""
-    return isinstance(sample, Rows) and sample.design.layout.width > max(sample.count, 100)
+def wide_rows(sample: Sample) -> Rows | None:
+    """The rows, if they are a smaller summary than their cross-products."""
+    wide = isinstance(sample, Rows) and sample.design.layout.width > max(sample.count, 100)
+    return sample.in_memory("This") if wide else None
 
 
 def _coded_rows(rows: Rows, raw: Array, coding: Coding, intercept: bool) -> tuple[Array, Columns]:
@@ -99,10 +100,10 @@ def triangle_of(
     """The triangle of the design's columns, or of those that another `coding` picks."""
     intercept = coding is None and sample.design.formula.intercept
     coding = coding or sample.design.coding
-    if not (isinstance(sample, Rows) and is_wide(sample)):
+    if (rows := wide_rows(sample)) is None:
         exact = exact or (lambda: exact_gram(exact_sums(sample, sample.moments)))
         return triangulate(sample.moments, coding, intercept, exact, sample.moments, sample.noise)
-    matrix, columns = _coded_rows(sample, sample.matrix(), coding, intercept)
+    matrix, columns = _coded_rows(rows, rows.matrix(), coding, intercept)
     zeros = np.zeros_like(matrix)
 
     def panel(a: int, b: int) -> Pair:
@@ -113,15 +114,21 @@ def triangle_of(
 
 def factor_of(sample: Sample) -> Factor:
     """The smallest factor: a triangle, or the rows where there are more columns."""
-    if isinstance(sample, Rows) and is_wide(sample):
-        return factor_of_rows(sample, sample.matrix())
-    return triangle_of(sample)
+    rows = wide_rows(sample)
+    return triangle_of(sample) if rows is None else factor_of_rows(rows, rows.matrix())
 
 
 def totals(sample: Sample, factor: Factor) -> tuple[float, float, bool]:
     """The response's sums of squares about its mean and about zero, and whether the model's
     columns span a constant."""
     design, response = sample.design, factor.matrix[:, -1]
+    if design.formula.absorbed:
+        rows, place = sample.in_memory("Absorbing effects"), design.layout.response
+        assert rows.absorption is not None and rows.noise is not None
+        (total, squares), weight = rows.response_sums, float(rows.absorption.totals[0].sum())
+        centred = rows.moments.gram[place, place] + squares - total**2 / weight
+        centred = centred if centred > rows.noise[place] ** 2 else 0.0
+        return centred, centred + weight * (total / weight + rows.shift[place]) ** 2, True
     if design.formula.intercept:
         centred = float(response[1:] @ response[1:])
         return centred, centred + factor.weight * float(factor.columns.means[-1]) ** 2, True

@@ -1,28 +1,63 @@
 """A sample in memory: which rows it has, and how to get others from it."""
 
 import copy
+import math
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from regkit.arrays import Array
-from regkit.data.columns import spread_out, taken
+from regkit.data.columns import narrowed, spread_out, taken
 from regkit.data.table import Table
 from regkit.errors import RegkitError, shown
 from regkit.formula.design import Design
+from regkit.formula.facts import PREDICT
+from regkit.linalg.absorption import Absorption
+from regkit.linalg.block import Block, Dummies, level_sums
+from regkit.linalg.factor import rounding
 from regkit.linalg.whitening import Whitening
 from regkit.runtime import cached_property
-from regkit.sample.reader import Ledger, Reader, evaluate, read_new
-from regkit.sample.scanning import Scanner
+from regkit.sample.reader import Ledger, Reader, evaluate, read_new, unseen_levels, with_defaults
+from regkit.sample.scanning import PART, Batch, Scanner, Working
 
 T = TypeVar("T")
+
+_BLOCK_CELLS = 4_000_000
+# The share of a column that absorbing may leave of it when the effects explain it all.
+_LEFT_BY_AVERAGING, _LEFT_BY_ITERATING = 1e-11, 1e-8
+
+
+@dataclass(frozen=True)
+class _Stored:
+    """A working response and weights, computed once for several passes."""
+
+    response: Array
+    weights: Array
+    loss: float
+
+    def __call__(self, batch: Batch) -> Working:
+        first = isinstance(batch.where, slice) and batch.where.start == 0
+        return Working(self.response[batch.where], self.weights[batch.where], self.loss * first)
+
+
+def shuffled_folds(count: int, folds: int, seed: int) -> Array:
+    """The folds of scikit-learn's ``KFold(shuffle=True)``."""
+    sizes = count // folds + (np.arange(folds) < count % folds)
+    ids = np.empty(count, dtype=np.intp)
+    ids[np.random.RandomState(seed).permutation(count)] = np.repeat(np.arange(folds), sizes)
+    return narrowed(ids, folds)
 
 
 class Rows(Scanner):
     """The rows of a table that a model uses. `Partitions` is the counterpart for Dask."""
+
+    uses_threads = True
+    # Once effects are absorbed: the response's weighted sum, and what they take of its square.
+    response_sums = 0.0, 0.0
 
     @classmethod
     def read(cls, reader: Reader, table: Table) -> "Rows":
@@ -39,13 +74,31 @@ class Rows(Scanner):
         return rows
 
     @classmethod
-    def new(cls, design: Design, table: Table, shift: Array, response: bool = False) -> "Rows":
+    def new(cls, design: Design, table: Table, shift: Array) -> "Rows":
         """Rows to predict for: all that are complete, without weights."""
-        table, positions, values = read_new(design, table, response)
+        table, positions, values = read_new(design, table)
         ledger = Ledger(len(table), len(table if positions is None else positions))
         rows = cls(Reader(design.formula, design.scope), table, design, values, positions, ledger)
         rows.shift = shift
         return rows
+
+    @classmethod
+    def to_score(
+        cls, design: Design, table: Table, shift: Array, weights: str | None
+    ) -> tuple["Rows", int]:
+        """New rows with their response, less those of a level that the design lacks; and how
+        many those are."""
+        reader, table = Reader(design.formula, design.scope, weights), with_defaults(design, table)
+        positions, ledger = reader.select(table)
+        if ledger.used and (unseen := unseen_levels(design, table, positions)).any():
+            table, reader = (
+                table.with_column("(seen)", ~unseen),
+                reader.filtered("(seen)", "new level"),
+            )
+        kept, used = reader.select(table)
+        rows = cls(reader, table, design, evaluate(design, table, kept, PREDICT), kept, used)
+        rows.shift = shift
+        return rows, ledger.used - used.used
 
     def changed(self, **changes: Any) -> "Rows":
         """The same rows with other parts, and no whitening or sums carried over."""
@@ -53,19 +106,21 @@ class Rows(Scanner):
         return Rows(**{**parts, "positions": self.positions, "ledger": self.ledger, **changes})
 
     def with_design(self, design: Design) -> "Rows":
-        """The same rows under a design whose variables are among this one's."""
         if design.pieces == self.design.pieces and design.variables is self.design.variables:
             rows = copy.copy(self)  # the raw columns are the same, and so are their sums
             rows.design = design
             return rows
         found = {id(v): values for v, values in zip(self.design.variables, self.values)}
         rows = self.changed(design=design, values=[found[id(v)] for v in design.variables])
+        if self.reweighting is not None:
+            rows = rows.working(self._stored)
+        if self.absorption is not None and design.formula.absorbed:
+            return rows.absorb(self.absorption)
         return rows if self.whitening is None else rows.whiten(self.whitening)
 
     def where(
         self, keep: Callable[[Table], Array], needs: Sequence[str], reason: str, relearn: bool
     ) -> "Rows":
-        """The rows that `keep` marks. With `relearn`, transforms learn from those alone."""
         name = f"({reason} {len(self.reader.filters)})"
         table, reader = self.table.derive(name, keep, needs), self.reader.filtered(name, reason)
         positions, ledger = reader.select(table)
@@ -81,7 +136,6 @@ class Rows(Scanner):
         ).under(self)
 
     def under(self, other: Any) -> "Rows":
-        """These rows as the design and shift of another sample see them."""
         if other.design is not self.design:
             return Rows.of_design(self.reader, self.table, other.design, other.shift)
         rows = self.changed()
@@ -100,6 +154,23 @@ class Rows(Scanner):
         self, function: Callable[["Rows"], T], merge: Any = operator.add, needs: Sequence[str] = ()
     ) -> T:
         return function(self)
+
+    def map(self, function: Callable[["Rows"], T], like: object) -> T:
+        return function(self)
+
+    def reduce_and_keep(self, function: Callable[["Rows"], tuple[T, Array]]) -> tuple[T, pd.Series]:
+        total, values = function(self)
+        return total, pd.Series(values, self.places)
+
+    def shuffled(self, folds: int, seed: int) -> Callable[[Table], Array]:
+        return self.as_column(shuffled_folds(self.count, folds, seed))
+
+    def as_column(self, values: Array) -> Callable[[Table], Array]:
+        """What `Table.derive` takes, for values of the rows used."""
+        return lambda table: spread_out(values, self.positions, len(table))
+
+    def verify(self) -> None:
+        self.table.verify()
 
     @cached_property
     def index(self) -> pd.Index:
@@ -149,7 +220,7 @@ class Rows(Scanner):
 
     @cached_property
     def weights(self) -> Array | None:
-        return self._weights(slice(None) if self.positions is None else self.positions)
+        return self.weights_at(slice(None) if self.positions is None else self.positions)
 
     @cached_property
     def log_det(self) -> float:
@@ -157,20 +228,93 @@ class Rows(Scanner):
             return self.whitening.log_det
         return 0.0 if self.weights is None else -float(np.log(self.weights).sum())
 
-    def whiten(
-        self, whitening: Whitening, whitened: Array | None = None, noise: Any = None
-    ) -> "Rows":
-        """These rows with a whitening applied, unless the caller has applied it already."""
+    def whiten(self, whitening: Whitening) -> "Rows":
+        rows, plain = self.under(self), self.matrix(plain=True)
+        rows.noise, rows.whitened = whitening.noise(plain, self.shift), whitening.apply(plain)
+        rows.whitening = whitening
+        return rows
+
+    def working(self, function: Callable[[Batch], Working]) -> "Rows":
         rows = self.changed()
-        rows.shift, rows.whitening = self.shift, whitening
-        if whitened is None:
-            plain = self.matrix(plain=True)
-            noise, whitened = whitening.noise(plain, self.shift), whitening.apply(plain)
-        rows.whitened, rows.noise = whitened, noise
+        rows.reweighting, rows.shift = function, self.shift.copy()
+        rows.shift[self.design.layout.response] = 0.0
+        if self.design.formula.absorbed:
+            rows.absorbed_levels, rows._dummies = self.absorbed_levels, self._dummies
+        return rows
+
+    @cached_property
+    def _stored(self) -> _Stored:
+        reweighting, losses = self.reweighting, {}
+        assert reweighting is not None
+
+        def both(where: slice, block: Block) -> Array:
+            with np.errstate(all="ignore"):
+                *values, losses[where.start] = reweighting(Batch(self, where, block))
+            return np.array(values).T
+
+        response, weights = self.each(both, 2, plain=True).T
+        return _Stored(response, weights, sum(losses[start] for start in sorted(losses)))
+
+    @property
+    def loss(self) -> float:
+        if not self.design.formula.absorbed:
+            return self.moments.finite_loss
+        stored = self._stored  # absorbing is dear, and needless if the step is to be shortened
+        return (
+            stored.loss if np.isfinite(stored.response.sum() + stored.weights.sum()) else math.nan
+        )
+
+    @property
+    def working_weights(self) -> Array | None:
+        return self.weights if self.reweighting is None else self._stored.weights
+
+    @cached_property
+    def _dummies(self) -> Absorption:
+        keys, codes = self.absorbed_levels
+        return Absorption(codes, [len(part) for part in keys], self.weights)
+
+    def absorb(self, absorption: Absorption | None = None) -> "Rows":
+        """These rows less the absorbed effects, which are held by level and never by row."""
+        rows = copy.copy(self)
+        rows.__dict__.pop("moments", None)
+        if self.reweighting is not None:
+            rows.reweighting = rows._stored = self._stored
+            absorption = absorption or self._dummies.reweighted(self._stored.weights)
+        absorption = absorption or self._dummies
+        weights, width = rows.working_weights, len(self.shift)
+
+        def sums(where: slice, block: Block) -> Array:
+            if self.reweighting is not None:
+                block.dense[:, -1] = self._stored.response[where]
+            columns, own = block.solid()[:, 1:], None if weights is None else weights[where]
+            factors = zip(absorption.sizes, absorption.codes)
+            parts = [level_sums(Dummies(0, size, c[where], own), columns) for size, c in factors]
+            return np.concatenate(parts)
+
+        size = max(min(PART, _BLOCK_CELLS // width), min(max(absorption.sizes), self.count))
+        by_level = np.split(self.total(sums, size, plain=True), np.cumsum(absorption.sizes)[:-1])
+        effects = absorption.effects(by_level)
+        rows.absorption = absorption
+        rows.level_effects = [np.asfortranarray(np.pad(part, [(0, 0), (1, 0)])) for part in effects]
+        # By Pythagoras, a column's square is that of its effects and that of what they leave.
+        explained = np.einsum("ij,ij->j", np.concatenate(effects), np.concatenate(by_level))
+        squares = rows.moments.gram.diagonal() + np.append(absorption.totals[0].sum(), explained)
+        self.design.check_range(np.diag(squares))
+        relative = _LEFT_BY_ITERATING if effects[1:] else _LEFT_BY_AVERAGING
+        rows.noise = rounding(np.sqrt(np.abs(squares)), self.shift, relative)
+        rows.response_sums = (
+            by_level[0][:, self.design.layout.response - 1].sum(),
+            explained[self.design.layout.response - 1],
+        )
         return rows
 
     def weigh(self, columns: Array) -> Array:
-        """Other columns of these rows, weighted or whitened as the model's are."""
-        if self.whitening is not None:
-            return self.whitening.apply(columns)
-        return columns if self.weights is None else columns * np.sqrt(self.weights)[:, None]
+        """Other columns of these rows, as the model's enter the least-squares problem."""
+        if (step := self.whitening or self.absorption) is not None:
+            return step.apply(columns)
+        weights = self.working_weights
+        return columns if weights is None else columns * np.sqrt(weights)[:, None]
+
+    def unweighted(self, values: Array) -> Array:
+        weights = self.working_weights
+        return values if weights is None else (values.T / np.sqrt(weights)).T

@@ -1,11 +1,14 @@
 """Rows in memory as cache-sized blocks, and sums over them. No design matrix is built."""
 
+import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import reduce
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+import pandas as pd
 
 from regkit import limits
 from regkit.arrays import Array
@@ -13,33 +16,91 @@ from regkit.data.table import Table
 from regkit.errors import RegkitError
 from regkit.formula.design import Design
 from regkit.formula.layout import Product
+from regkit.formula.parsing import Term
 from regkit.formula.variables import Values
+from regkit.linalg.absorption import Absorption
 from regkit.linalg.block import BATCH, NARROW, Block, Dummies, add_square
-from regkit.linalg.moments import Moments, add_exact, cross_products
+from regkit.linalg.moments import Moments, add_exact
 from regkit.linalg.whitening import Whitening
 from regkit.runtime import cached_property, in_threads
+from regkit.sample.predictor import Predictor
 from regkit.sample.reader import Ledger, Reader
 
 T = TypeVar("T")
 Blocks = Iterator[tuple[slice, Block]]
 
 # Threads take parts of a fixed size, so sums do not depend on how many threads there are.
-_PART = 512 * BATCH
+PART = 512 * BATCH
 
 
 def _block_rows(width: int) -> int:
     return (64 if width <= NARROW else 16) * BATCH
 
 
+class Working(NamedTuple):
+    """A response and weights that stand in for a batch's own, and its part of a loss."""
+
+    response: Array
+    weights: Array
+    loss: float = 0.0
+
+
+@dataclass(slots=True)
+class Batch:
+    """Some rows of a sample, with their response, offset and weights kept apart.
+
+    Attributes
+    ----------
+    response : ndarray
+    offset : ndarray or float
+    weights : ndarray or None
+        The weights that the user gave.
+    """
+
+    rows: "Scanner"
+    where: slice | Array  # among the rows used
+    columns: Block  # raw, shifted and unweighted
+
+    def _values(self, variable: int) -> Array:
+        return self.rows.values[variable][0][self.rows.at(self.where)].astype(float, copy=False)
+
+    @property
+    def response(self) -> Array:
+        return self._values(0)
+
+    @property
+    def offset(self) -> Array | float:
+        return sum(map(self._values, self.rows.design.formula.offsets), 0.0)
+
+    @property
+    def weights(self) -> Array | None:
+        return self.rows.weights_at(self.rows.at(self.where))
+
+    def index(self, predictor: Predictor) -> Array:
+        """The linear predictor of each row, with its offset."""
+        index = self.columns.times(self.rows.design.coding.to_raw(predictor.shifted))
+        if predictor.origin or self.rows.design.formula.offsets:
+            index += predictor.origin + self.offset
+        if predictor.absorbed is not None:
+            for codes, values in zip(self.rows.absorbed_levels[1], predictor.absorbed.values):
+                index += values.take(codes[self.where])
+        return index
+
+
 class Scanner:
     """The values of a design's variables, served in blocks.
 
-    Values are as long as the table, and `positions` says which count (None for all).
+    Values are as long as the table, and `positions` says which count (None for all). A block is
+    shifted; then, unless it is asked for plain, it gets any working response and weights, loses
+    its absorbed effects, and is weighted or whitened.
     """
 
+    reweighting: Callable[[Batch], Working] | None = None
+    absorption: Absorption | None = None
+    level_effects: Sequence[Array] = ()  # of each absorbed factor on each raw column
     whitening: Whitening | None = None
     whitened: Array | None = None  # all raw columns, where a whitening needs them at once
-    noise: Array | None = None  # what that whitening leaves of a column that is only rounding
+    noise: Array | None = None  # what whitening or absorbing leaves of a column that is rounding
 
     def __init__(
         self,
@@ -53,7 +114,7 @@ class Scanner:
         self.reader, self.table, self.design, self.values = reader, table, design, values
         self.positions, self.ledger, self.count = positions, ledger, ledger.used
 
-    def _weights(self, at: slice | Array) -> Array | None:
+    def weights_at(self, at: slice | Array) -> Array | None:
         if self.reader.weights is None:
             return None
         values = self.table.column(self.reader.weights).numbers[at].astype(float, copy=False)
@@ -65,7 +126,7 @@ class Scanner:
         layout, formula = self.design.layout, self.design.formula
         step = slice(0, self.count, self.count // 1000 + 1)
         with np.errstate(over="ignore"):
-            sample = self.block(self._at(step), None, cells=False).dense
+            sample = self.block(self.at(step), None, cells=False).dense
         size = np.abs(sample).max(axis=0)
         if size.max() > limits.LARGEST or size[size > 0].min() < limits.SMALLEST:
             raise self.design.out_of_range(
@@ -77,8 +138,35 @@ class Scanner:
             shift[1 : sample.shape[1]] = first + (sample[:, 1:] - first).sum(axis=0) / len(sample)
         return shift
 
-    def _at(self, rows: slice | Array) -> slice | Array:
+    def at(self, rows: slice | Array) -> slice | Array:
         return rows if self.positions is None else self.positions[rows]
+
+    def level_keys(self, term: Term) -> Array:
+        """One number per row for its combination of the term's levels."""
+        variables, at = self.design.variables, self.at(slice(0, self.count))
+        if math.prod(variables[i].size for i in term) >= 2**62:
+            raise RegkitError(
+                f"{self.design.formula.label(term)} has too many possible combinations. Combine "
+                "its columns into one, with groupby(...).ngroup()."
+            )
+        keys = self.values[term[0]][0][at]
+        for i in term[1:]:
+            keys = keys.astype(np.intp, copy=False) * variables[i].size + self.values[i][0][at]
+        return keys
+
+    @cached_property
+    def absorbed_levels(self) -> tuple[list[Array], list[Array]]:
+        """For each absorbed factor: the keys of the levels that occur, and each row's place."""
+        keys, codes = [], []
+        for term in self.design.formula.absorbed:
+            found = self.level_keys(term)
+            if len(term) > 1 or self.reader.filters:  # some combinations or levels may not occur
+                found, present = pd.factorize(found, sort=True)
+            else:
+                present = np.arange(self.design.variables[term[0]].size)
+            keys.append(present.astype(np.intp, copy=False))
+            codes.append(found)
+        return keys, codes
 
     def _product(self, product: Product, at: slice | Array) -> Array:
         (i, j), *rest = product
@@ -122,36 +210,57 @@ class Scanner:
         return Block(dense, tuple(dummies))
 
     def roots(self, at: slice | Array) -> Array | None:
-        weights = self._weights(at)
+        weights = self.weights_at(at)
         return None if weights is None else np.sqrt(weights)
 
     def _buffer(self, size: int, width: int, most: int) -> Array:
         # Padding keeps the columns from competing for the same cache lines.
         return np.empty((min(size, most) + 8, width), order="F")
 
+    def prepared(self, rows: slice | Array, out: Array | None) -> tuple[Block, float]:
+        """Some rows as they enter the least-squares problem, and their part of any loss."""
+        if self.whitened is not None:
+            return Block(np.array(self.whitened[rows], order="F")), 0.0
+        at, loss = self.at(rows), 0.0
+        block = self.block(at, self.shift, out)
+        if self.reweighting is None:
+            roots = self.roots(at)
+        else:
+            block.dense[:, -1], weights, loss = self.reweighting(Batch(self, rows, block))
+            roots = np.sqrt(weights)
+        if self.absorption is not None:
+            block = Block(block.solid())
+            columns = block.dense.T
+            columns[0] = 0.0  # the effects absorb the constant
+            for codes, effects in zip(self.absorption.codes, self.level_effects):
+                here = codes[rows].astype(np.intp, copy=False)
+                for column, effect in zip(columns[1:], effects.T[1:]):
+                    column -= effect.take(here, mode="clip")
+        return block if roots is None else block.scale(roots), loss
+
+    def _runs(self, part: range | None, size: int) -> Iterator[tuple[slice, Array]]:
+        """Slices of the rows, each with the one buffer that they share."""
+        part, layout = range(self.count) if part is None else part, self.design.layout
+        size = size or _block_rows(layout.width if self.absorption else layout.response + 1)
+        out = self._buffer(size, layout.response + 1, len(part))
+        return ((slice(start, min(start + size, part.stop)), out) for start in part[::size])
+
     def blocks(self, part: range | None = None, size: int = 0, plain: bool = False) -> Blocks:
-        """Shifted blocks, weighted or whitened unless `plain`. Each overwrites the one before."""
-        part = range(self.count) if part is None else part
-        whitened = None if plain else self.whitened
-        width = self.design.layout.response + 1 if whitened is None else whitened.shape[1]
-        size = size or _block_rows(width)
-        out = self._buffer(size, width, len(part))
-        for start in part[::size]:
-            rows = slice(start, min(start + size, part.stop))
-            if whitened is not None:
-                out[: rows.stop - start] = whitened[rows]
-                yield rows, Block(out[: rows.stop - start])
-                continue
-            at = self._at(rows)
-            block, roots = self.block(at, self.shift, out), None if plain else self.roots(at)
-            yield rows, block if roots is None else block.scale(roots)
+        """Each block overwrites the one before."""
+        for rows, out in self._runs(part, size):
+            yield (
+                rows,
+                self.block(self.at(rows), self.shift, out)
+                if plain
+                else self.prepared(rows, out)[0],
+            )
 
     def over_parts(self, function: Callable[[range], T], size: int = 0) -> Iterator[T]:
         """Narrow rows go to threads in parts; wide ones keep BLAS's own threads busy."""
         layout, _ = self.design.layout, self.shift
-        if not size <= _PART < self.count or layout.response >= NARROW or layout.width > 500:
+        if not size <= PART < self.count or layout.response >= NARROW or layout.width > 500:
             return iter([function(range(self.count))])
-        parts = [range(a, min(a + _PART, self.count)) for a in range(0, self.count, _PART)]
+        parts = [range(a, min(a + PART, self.count)) for a in range(0, self.count, PART)]
         return in_threads(function, parts)
 
     def total(
@@ -165,6 +274,13 @@ class Scanner:
             )
 
         return reduce(operator.add, self.over_parts(add, size))
+
+    def sum(self, function: Callable[[Batch], T]) -> T:
+        return self.total(lambda where, block: function(Batch(self, where, block)), plain=True)
+
+    def linear_index(self, predictor: Predictor) -> Array:
+        width = predictor.indexes if predictor.shifted.ndim > 1 else None
+        return self.each(lambda *item: Batch(self, *item).index(predictor), width, plain=True)
 
     def each(
         self,
@@ -183,15 +299,19 @@ class Scanner:
             list(self.over_parts(fill))
         return result
 
-    def _unordered_blocks(self, part: range) -> Iterator[Block]:
+    @property
+    def _is_transformed(self) -> bool:
+        return bool(self.reweighting or self.absorption or self.whitening)
+
+    def _unordered_blocks(self, part: range) -> Iterator[tuple[Block, float]]:
         """Where few rows are left out, copying a whole run and closing its gaps beats gathering."""
         positions, width = self.positions, self.design.layout.response + 1
         if (
             positions is None
-            or self.whitened is not None
+            or self._is_transformed
             or not 10_000 < len(self.table) < 1.15 * self.count
         ):
-            yield from (block for _, block in self.blocks(part))
+            yield from (self.prepared(*run) for run in self._runs(part, 0))
             return
         size, positions = _block_rows(width), positions[part.start : part.stop]
         out = self._buffer(size, width, len(self.table))
@@ -203,19 +323,23 @@ class Scanner:
                 gaps = np.ones(len(block), dtype=bool)
                 gaps[used - start] = False
                 block = block if roots is None else block.scale(roots)
-                yield block.closed_up(
-                    gaps[:count].nonzero()[0], count + (~gaps[count:]).nonzero()[0], count
-                )
+                fillers = count + (~gaps[count:]).nonzero()[0]
+                yield block.closed_up(gaps[:count].nonzero()[0], fillers, count), 0.0
 
     @cached_property
     def moments(self) -> Moments:
-        def products(part: range) -> Array:
+        def products(part: range) -> Moments:
+            half, total = np.zeros((len(self.shift),) * 2), 0.0
             with np.errstate(all="ignore"):
-                return cross_products(self._unordered_blocks(part), len(self.shift))
+                for block, loss in self._unordered_blocks(part):
+                    add_square(half, block)
+                    total += loss
+            return Moments(half + half.T, self.shift, len(part), total)
 
-        gram = reduce(operator.add, self.over_parts(products))
-        self.design.check_range(gram)
-        return Moments(gram, self.shift, self.count)
+        moments = reduce(operator.add, self.over_parts(products))
+        if self.reweighting is None:  # a step that overshoots is for its caller to shorten
+            self.design.check_range(moments.gram)
+        return moments
 
     def exact_sums(self, whole: Moments) -> Array:
         """These rows' part of the extended-precision cross-products."""
@@ -224,12 +348,12 @@ class Scanner:
             halves = np.zeros((4, *whole.gram.shape))
             for start in part[:: 16 * BATCH]:
                 rows = slice(start, min(start + 16 * BATCH, part.stop))
-                if self.whitened is None:
-                    at = self._at(rows)
-                    add_exact(halves, self.block(at, None), self.roots(at), whole)
-                else:
+                if self._is_transformed:
                     unshifted = Moments(whole.gram, 0 * whole.shift, whole.count)
-                    add_exact(halves, Block(self.whitened[rows]), None, unshifted)
+                    add_exact(halves, self.prepared(rows, None)[0], None, unshifted)
+                else:
+                    at = self.at(rows)
+                    add_exact(halves, self.block(at, None), self.roots(at), whole)
             return halves
 
         return reduce(operator.add, self.over_parts(sums))
@@ -244,7 +368,7 @@ class Scanner:
             out = self._buffer(size, self.design.layout.response + 1, len(part))
             for start in part[::size]:
                 here = groups[start : min(start + size, part.stop)]
-                at = self._at(start + np.argsort(here, kind="stable"))
+                at = self.at(start + np.argsort(here, kind="stable"))
                 block, roots = self.block(at, self.shift, out), self.roots(at)
                 block = block if roots is None else block.scale(roots)
                 ends = np.bincount(here, minlength=count).cumsum()
@@ -267,8 +391,7 @@ class Scanner:
     def matrix(self, plain: bool = False) -> Array:
         """All shifted raw columns at once, for the methods that cannot do without."""
         self.check_cells(len(self.shift))
-        if self.whitened is not None and not plain:
-            return self.whitened
-        at = self._at(slice(0, self.count))
-        block, roots = self.block(at, self.shift), None if plain else self.roots(at)
-        return (block if roots is None else block.scale(roots)).solid()
+        rows = slice(0, self.count)
+        return (
+            self.block(self.at(rows), self.shift) if plain else self.prepared(rows, None)[0]
+        ).solid()

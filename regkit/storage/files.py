@@ -1,85 +1,23 @@
-"""Model files: versioned JSON with no rows and nothing that runs. See docs/saving.md."""
+"""Writing a model file safely, and refusing one that is damaged."""
 
 import hashlib
 import json
 import os
+import stat
 import uuid
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from regkit.arrays import Array
 from regkit.errors import RegkitError
-from regkit.fit import Covariance, Effects, Fit, Penalty, SavedRows, Search
-from regkit.inference.prediction import smearing, without_rows
-from regkit.linalg.factor import Columns, Factor, Triangle, invert_upper, squared_norms
-from regkit.sample.reader import Ledger
+from regkit.fit import Fit
 from regkit.storage.design import loaded_design, saved_design
-from regkit.storage.values import decode, encode
+from regkit.storage.records import Reading, Writing
+from regkit.storage.version_1 import migrated
 
-FORMAT, VERSION = "regkit model", 1
-
-# The file's keys are spelt out, so that renaming a field cannot change the format unnoticed.
-_FIELDS: dict[type, tuple[str, ...]] = {
-    Fit: (
-        "method", "coefficients", "params", "ssr", "centered_tss", "uncentered_tss",
-        "spans_constant", "df", "weights", "variances", "correlated", "details", "warnings", "rho",
-        "log_variance",
-    ),
-    Ledger: ("rows", "used", "reasons"),
-    SavedRows: ("log_det", "shift", "smearing"),
-    Columns: ("shift", "noise", "means", "intercept", "nobs", "weight"),
-    Covariance: (
-        "kind", "description", "inner", "use_t", "clusters", "blind", "coefficient_df", "settings",
-        "warnings",
-    ),
-    Penalty: (
-        "objective", "alpha", "lam", "choice", "standardize", "alphas", "path", "errors",
-        "alpha_min", "alpha_1se", "converged",
-    ),
-    Effects: ("keys", "values", "rank", "exact_rank", "of_null_direction", "null"),
-    Search: ("kind", "criterion", "description", "trace"),
-}  # fmt: skip
-_RENAMED = {"blind": "unmeasured"}
-_PARTS = {"covariance": Covariance, "penalty": Penalty, "effects": Effects, "search": Search}
-
-
-def _fields(record: Any) -> dict[str, Any]:
-    return {
-        name: encode(getattr(record, _RENAMED.get(name, name))) for name in _FIELDS[type(record)]
-    }
-
-
-def _record(kind: type, saved: Mapping[str, Any], **others: Any) -> Any:
-    return kind(
-        **{_RENAMED.get(name, name): decode(saved[name]) for name in _FIELDS[kind]}, **others
-    )
-
-
-def _saved_factor(factor: Factor) -> dict[str, Any]:
-    matrix, kept = factor.matrix, factor.kept if isinstance(factor, Triangle) else None
-    if kept is None:  # this factor is the rows themselves, so only the columns' norms are kept
-        first = int(factor.columns.intercept)
-        matrix = np.vstack([matrix[:first], np.sqrt(squared_norms(matrix[first:].T))])
-    return _fields(factor.columns) | {"matrix": encode(matrix), "kept": encode(kept)}
-
-
-def _loaded_factor(saved: Mapping[str, Any], fit: Mapping[str, Any]) -> Factor:
-    matrix, kept, columns = (
-        decode(saved["matrix"]),
-        decode(saved["kept"]),
-        _record(Columns, saved),
-    )
-    coefficients, params = decode(fit["coefficients"]), decode(fit["params"])
-    if not matrix.shape[1] - 1 == len(coefficients) == len(params) == len(fit["design"]["names"]):
-        raise ValueError("its arrays differ in length")
-    if kept is None:
-        return Factor(matrix, columns)
-    params = np.where(np.isin(np.arange(len(params)), kept), params, np.nan)
-    return Triangle(
-        matrix, columns, kept, invert_upper(matrix[: len(kept), kept]), coefficients, params
-    )
+FORMAT, VERSION = "regkit model", 2
 
 
 def _digest(model: Any) -> str:
@@ -87,14 +25,9 @@ def _digest(model: Any) -> str:
 
 
 def save(fit: Fit, path: str | os.PathLike[str]) -> None:
-    fit = without_rows(fit, smearing(fit))
+    fit = fit.for_saving()
     try:
-        model = _fields(fit) | {
-            "design": saved_design(fit.design),
-            "rows": _fields(fit.source) | _fields(fit.source.ledger),
-            "factor": _saved_factor(fit.factor),
-            **{name: part and _fields(part) for name in _PARTS for part in [getattr(fit, name)]},
-        }
+        model = {"design": saved_design(fit.design), **Writing().record(fit)}
     except TypeError as error:
         raise RegkitError(
             f"A model file cannot hold what the formula learned from the data ({error}). Compute "
@@ -104,17 +37,53 @@ def save(fit: Fit, path: str | os.PathLike[str]) -> None:
     target = Path(path).resolve()
     temporary = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
-        with temporary.open("x", encoding="utf-8") as file:
+        # The mode is that of the file to be replaced from the start, so nothing is ever exposed.
+        mode = stat.S_IMODE(target.stat().st_mode) if target.is_file() else None
+        opener = partial(os.open, mode=0o666 if mode is None else mode)
+        with open(temporary, "x", encoding="utf-8", opener=opener) as file:
             file.write(json.dumps(document, separators=(",", ":"), allow_nan=False))
             file.flush()
             os.fsync(file.fileno())
-        if target.is_file():
-            temporary.chmod(target.stat().st_mode)
+        if mode is not None:
+            temporary.chmod(mode)  # the umask may have taken some away
         temporary.replace(target)
     except OSError as error:
         raise type(error)(error.errno, error.strerror, str(path)) from error
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def _check_shapes(fit: Fit) -> None:
+    """So that a file whose parts do not fit together is refused now, and not on first use."""
+    width, effects, covariance = len(fit.names), fit.absorbed, fit.covariance
+    shapes: list[tuple[Array, tuple[int, ...]]] = [
+        (fit.params, (width,)),
+        (fit.source.shift, (fit.design.layout.width,)),
+    ]
+    shapes.append(
+        (fit.predictor.shifted.T, (*fit.predictor.shifted.shape[:0:-1], len(fit.design.names)))
+    )
+    if (root := fit.curvature) is not None:
+        shapes += [
+            (root.matrix[: root.rank, root.kept], root.inverse.shape),
+            (root.params, (width,)),
+        ]
+        shapes += [
+            (part, (width + 1,))
+            for part in (root.columns.shift, root.columns.noise, root.columns.means)
+        ]
+        if covariance is not None and covariance.inner is not None:
+            shapes.append((covariance.inner, root.inverse.shape))
+    if effects is not None:
+        shapes += [
+            (values, keys.shape) for values, keys in zip(effects.values, effects.keys, strict=True)
+        ]
+    if fit.penalty is not None:
+        shapes.append((fit.penalty.path, (len(fit.penalty.alphas), width)))
+    if bool(effects) != bool(fit.design.formula.absorbed) or any(
+        a.shape != shape for a, shape in shapes
+    ):
+        raise ValueError("its arrays differ in length")
 
 
 def load(path: str | os.PathLike[str], functions: Mapping[str, Any]) -> Fit:
@@ -129,16 +98,12 @@ def load(path: str | os.PathLike[str], functions: Mapping[str, Any]) -> Fit:
                 f"version {VERSION} that this regkit reads. Upgrade regkit."
             )
         model = document["model"]
-        if document["version"] != VERSION or document["sha256"] != _digest(model):
+        if document["version"] not in (1, VERSION) or document["sha256"] != _digest(model):
             raise ValueError("its content does not match its checksum")
-        design, rows = loaded_design(model["design"], functions), model["rows"]
-        return _record(
-            Fit,
-            model,
-            source=_record(SavedRows, rows, design=design, ledger=_record(Ledger, rows)),
-            factor=_loaded_factor(model["factor"], model),
-            **{name: model[name] and _record(kind, model[name]) for name, kind in _PARTS.items()},
-        )
+        model = migrated(model) if document["version"] == 1 else model
+        fit = Reading(loaded_design(model.pop("design"), functions)).value(model)
+        _check_shapes(fit)
+        return fit
     except RegkitError:
         raise
     except (

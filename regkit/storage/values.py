@@ -1,5 +1,6 @@
 """Values as JSON."""
 
+import base64
 import datetime
 import math
 from collections.abc import Mapping, Sequence
@@ -9,9 +10,32 @@ import numpy as np
 import pandas as pd
 from pandas.api.extensions import ExtensionArray
 
+from regkit.arrays import Array
+
+# Longer arrays are written as bytes, which is many times quicker than as digits.
+_MOST_LISTED = 1000
+
+
+def _packed(array: Array) -> dict[str, Any]:
+    """Which entries are not zero, as bits, and those entries."""
+    filled = array != 0
+    parts = np.packbits(filled), array[filled].astype("<f8", copy=False)
+    bits, values = (base64.b64encode(part.data).decode() for part in parts)
+    return {"shape": array.shape, "bits": bits, "values": values}
+
+
+def _unpacked(shape: list[int], bits: str, values: str) -> Array:
+    filled = np.unpackbits(np.frombuffer(base64.b64decode(bits), np.uint8)).view(bool)
+    filled = filled[: math.prod(shape)].reshape(shape)
+    array = np.zeros(shape)
+    array[filled] = np.frombuffer(base64.b64decode(values), "<f8")
+    return array
+
 
 def encode(value: Any) -> Any:
     """Plain JSON where that is exact, and otherwise an object whose one key names the type."""
+    if isinstance(value, np.ndarray) and value.dtype.kind == "f" and value.size > _MOST_LISTED:
+        return {"packed": _packed(value)}
     if isinstance(value, np.ndarray) and value.dtype.kind in "fiub":
         flat = value.ravel().tolist()
         flat = (
@@ -47,6 +71,8 @@ def decode(value: Any) -> Any:
     if tag == "array":
         dtype = {"f": float, "i": np.int64, "u": np.uint64, "b": bool}[content["kind"]]
         return np.array(content["values"], dtype=dtype).reshape(content["shape"])
+    if tag == "packed":
+        return _unpacked(**content)
     if tag == "frame":
         frame = pd.DataFrame(decode(content))
         return frame.set_index(frame.columns[0])

@@ -16,16 +16,14 @@ import pandas as pd
 from regkit import limits
 from regkit.arrays import Array
 from regkit.errors import RegkitError, listing
-from regkit.estimators.absorbed import absorption_of
-from regkit.fit import Fit
-from regkit.inference.projection import residuals as plain_residuals
-from regkit.inference.projection import whitened_residuals
+from regkit.estimators.linear_fit import LinearFit
+from regkit.inference.collinearity import condition_number, term_inflation
+from regkit.inference.fixed_effects import absorption_of
 from regkit.linalg.whitening import AR1Whitening
 from regkit.linear.diagnostics import residual_tests as tests
-from regkit.linear.diagnostics.collinearity import condition_number, term_inflation
 from regkit.linear.diagnostics.influence import Influence, largest
 from regkit.linear.diagnostics.residual_tests import Outcome
-from regkit.sample.labels import series_order
+from regkit.sample.time import RepeatedTime, run_labels, timeline
 
 # Several tests are run, so a stricter level keeps false alarms to about one model in ten.
 LEVEL = 0.01
@@ -48,15 +46,20 @@ class Checks:
     notes: list[str]
 
 
-def _pairs(fit: Fit, time: Any, group: Any) -> tuple[Array, Array]:
+def _pairs(fit: LinearFit, time: Any, group: Any) -> tuple[Array, Array]:
     """Each row that directly follows another, and that other row."""
     rows = fit.rows
-    if time is not None or group is not None:
+    if time is not None or group is not None or (fit.rho is None and rows.table.times is not None):
         names = []
         for value, role in ((time, "time"), (group, "group")):
             rows, name = (rows, None) if value is None else rows.attach(value, role)
             names.append(name)
-        order, gaps = series_order(rows, *names)
+        try:
+            order, gaps, _ = timeline(rows, *names)
+        except RepeatedTime:
+            if time is not None or group is not None:
+                raise
+            return np.zeros(0, np.intp), np.zeros(0, np.intp)  # the index is not one series
         follows = np.flatnonzero(gaps == 1)
         return order[follows], order[follows - 1]
     if isinstance(rows.whitening, AR1Whitening):
@@ -80,19 +83,20 @@ def _code(labels: list[Any], attribute: str) -> str:
 
 
 class _Examination:
-    def __init__(self, fit: Fit, time: Any, group: Any) -> None:
+    def __init__(self, fit: LinearFit, time: Any, group: Any) -> None:
         self.fit, self.formula, self.time, self.group = fit, fit.design.formula, time, group
-        self.robust = fit.least_squares("diagnostic tests")[1].kind
+        self.robust = fit.inference("diagnostic tests")[1].kind
         rows = fit.source.in_memory("diagnose")
         if not fit.ssr:
             raise RegkitError(
                 "The fit leaves no residuals to examine: it is perfect, or has no residual degrees "
                 "of freedom. Remove the terms that reproduce the response."
             )
-        self.residuals = residuals = whitened_residuals(fit)
+        self.residuals = residuals = fit.whitened_residuals()
         unweighted = fit.weights is None and not fit.correlated
-        fitted = rows.response - (residuals if unweighted else plain_residuals(fit))
+        fitted = rows.response - (residuals if unweighted else fit.residuals())
         pairs = _pairs(fit, time, group)
+        self.links = len(pairs[0])
         self.found = {"reset": tests.reset(fit, residuals, fitted)}
         self.found["breusch_pagan"], self.found["white"] = tests.unequal_variance(
             fit, residuals, fitted
@@ -109,7 +113,7 @@ class _Examination:
 
     def _rows(self) -> tuple[list[Any], list[Any]]:
         self.found["outliers"] = self.found["cooks_distance"] = Outcome()
-        if self.fit.effects and absorption_of(self.fit).rest > limits.ABSORBED_DENSE:
+        if self.fit.absorbed and absorption_of(self.fit).rest > limits.ABSORBED_DENSE:
             return [], []
         influence = Influence(self.fit, quiet=True)
         studentised, distances = influence.resid_studentized_external, influence.distances
@@ -123,7 +127,7 @@ class _Examination:
             self.found["outliers"] = Outcome(
                 studentised[worst[0]], corrected[0], size=len(outliers)
             )
-        alone = absorption_of(self.fit).singletons if self.fit.effects else np.False_
+        alone = absorption_of(self.fit).singletons if self.fit.absorbed else np.False_
         self.exact = influence.index[influence.exact & ~alone].tolist()
         if len(moving):
             self.found["cooks_distance"] = Outcome(distances[moving[0]], size=len(influential))
@@ -169,7 +173,7 @@ class _Examination:
         if self.robust != "nonrobust":
             yield Finding("unequal_variance", f"{text} The {self.robust} errors allow for it.", [])
             return
-        remedies = [f"result.get_robustcov_results({'HC1' if self.fit.effects else 'HC3'!r})"]
+        remedies = [f"result.get_robustcov_results({'HC1' if self.fit.absorbed else 'HC3'!r})"]
         if self.fit.weights is None and not self.fit.correlated:
             remedies.append(self._model("WLS", "weights='feasible'"))
         yield Finding("unequal_variance", text, remedies + self._log_remedy())
@@ -179,21 +183,27 @@ class _Examination:
         if not (min(test.pvalue, 1 - test.pvalue) < LEVEL / 2 and abs(test.size) > 0.1):
             return
         text = f"Successive residuals have a correlation of about {test.size:.2f}."
-        if self.time is None and self.fit.rho is None:
-            text += " This matters if the rows are in time order, or sorted by cluster."
-        if self.robust in ("HAC", "cluster", "CR2"):
-            yield Finding("autocorrelation", f"{text} The {self.robust} errors allow for it.", [])
-            return
         named = {
             k: v for k, v in (("time", self.time), ("group", self.group)) if isinstance(v, str)
         }
-        cluster = named.get("group")
-        if cluster is None and self.formula.absorbed:
+        cluster, dated = (
+            named.get("group"),
+            self.time is not None or self.fit.rows.table.times is not None,
+        )
+        if self.group is None and not dated and (cluster := run_labels(self.fit.rows)):
+            named["group"] = cluster
+            text += f" The rows are sorted by {cluster}, so its rows may share their errors."
+        elif not dated and self.fit.rho is None:
+            text += " This matters only if the rows are in time order, or sorted by cluster."
+        if self.robust in ("HAC", "cluster", "CR2"):
+            yield Finding("autocorrelation", f"{text} The {self.robust} errors allow for it.", [])
+            return
+        if cluster is None and self.formula.absorbed and not dated:
             cluster = self.formula.expressions[self.formula.absorbed[0][0]].columns[0]
         time = f", time={named['time']!r}" if "time" in named else ""
         options = f"'cluster', groups={cluster!r}" if cluster else f"'HAC'{time}"
         remedies = [f"result.get_robustcov_results({options})"]
-        if self.fit.weights is None and not self.fit.correlated and not self.fit.effects:
+        if self.fit.weights is None and not self.fit.correlated and not self.fit.absorbed:
             settings = ", ".join(f"{k}={v!r}" for k, v in named.items())
             remedies.append(self._model("GLS", f"sigma=rk.AR1({settings})"))
         yield Finding("autocorrelation", text, remedies)
@@ -253,7 +263,7 @@ class _Examination:
                 if label != high.index[0]
             ]
             remedies = [f"result.refit({self.formula.with_terms(others).text!r})"]
-            if not (self.fit.effects or self.fit.correlated):
+            if not (self.fit.absorbed or self.fit.correlated):
                 weights = (
                     f"weights={self.fit.weights!r}"
                     if self.fit.weights in self.fit.rows.table.names
@@ -263,7 +273,7 @@ class _Examination:
             yield Finding("collinearity", text, remedies)
 
 
-def examine(fit: Fit, time: Any, group: Any) -> Checks:
+def examine(fit: LinearFit, time: Any, group: Any) -> Checks:
     it = _Examination(fit, time, group)
     kinds = (
         it.non_linearity,
@@ -279,6 +289,8 @@ def examine(fit: Fit, time: Any, group: Any) -> Checks:
     notes = []
     if fit.weights is not None or fit.correlated:
         notes.append("The tests use the residuals after weighting or whitening.")
+    if not it.links and fit.rows.table.times is not None:
+        notes.append("Dates repeat in the index, so to test for autocorrelation give group=.")
     if it.exact:
         notes.append(
             f"Row {listing(it.exact)} has leverage 1: it alone decides a coefficient, so no check "

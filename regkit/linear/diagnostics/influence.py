@@ -5,15 +5,14 @@ import pandas as pd
 
 from regkit.arrays import Array
 from regkit.errors import listing, warn
-from regkit.estimators.absorbed import absorption_of
-from regkit.fit import Fit
+from regkit.estimators.linear_fit import LinearFit
 from regkit.inference.distributions import f_pvalue, t_pvalue
+from regkit.inference.fixed_effects import absorption_of
 from regkit.inference.projection import (
     leverage_rounding,
     orthonormal_rows,
     outside,
     quadratic_form,
-    whitened_residuals,
 )
 from regkit.linalg.factor import squared_norms
 from regkit.linalg.subspace import remove
@@ -45,17 +44,16 @@ class Influence:
     5.0
     """
 
-    def __init__(self, fit: Fit, quiet: bool = False) -> None:
-        fit.least_squares("influence measures")
+    def __init__(self, fit: LinearFit, quiet: bool = False) -> None:
         self._fit, rows = fit, fit.source.in_memory("Measuring influence")
-        self.index, self._residuals = rows.index, whitened_residuals(fit)
-        if rows.whitening is not None and fit.correlated:
+        self.index, self._residuals = rows.index, fit.whitened_residuals()
+        if rows.whitening is not None:
             self._residuals = rows.whitening.conditional(self._residuals[:, None])[:, 0]
             leverage = squared_norms(self._rows)
         else:
             form = quadratic_form(fit, rows.count)
             leverage = rows.each(lambda _, block: form(block))
-        if fit.effects:
+        if fit.absorbed:
             leverage += absorption_of(fit).leverage
         self.exact = exact = leverage > 1 - leverage_rounding(fit)
         self.hat_matrix_diag = np.where(exact, 1.0, leverage)
@@ -69,6 +67,7 @@ class Influence:
 
     @cached_property
     def _rows(self) -> Array:
+        self._fit.source.verify()
         q, whitening = orthonormal_rows(self._fit), self._fit.rows.whitening
         return q if whitening is None else whitening.conditional(q)
 
@@ -81,9 +80,10 @@ class Influence:
         fit = self._fit
         left = fit.ssr - self._residuals**2 / self._left
         for row in np.flatnonzero(left < 1e-6 * fit.ssr)[:10]:
+            fit.source.verify()
             # The row holds nearly all of the sum of squares, so the difference has lost its digits.
             dummy = outside(fit, fit.rows.weigh(np.eye(1, fit.nobs, row).T))
-            rest = remove(dummy / np.linalg.norm(dummy), whitened_residuals(fit))
+            rest = remove(dummy / np.linalg.norm(dummy), fit.whitened_residuals())
             left[row] = rest @ rest
         rounding = 1e-27 * fit.uncentered_tss
         return np.where(left > rounding, left, np.nan) / (fit.df_resid - 1 or np.nan)
@@ -119,7 +119,7 @@ class Influence:
 
     @property
     def dfbetas(self) -> Array:
-        loadings = self._fit.triangle.loadings
+        loadings = self._fit.root.loadings
         norms = np.sqrt(squared_norms(loadings))
         changes = (loadings / np.where(norms > 0, norms, np.nan)[:, None]) @ self._rows.T
         changes *= self._residuals / self._left / np.sqrt(self._deleted_scale)

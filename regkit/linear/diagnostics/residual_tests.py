@@ -8,10 +8,10 @@ import scipy  # it loads scipy.special on first use, which a bare fit never need
 
 from regkit.arrays import Array
 from regkit.estimators.least_squares import with_response
-from regkit.fit import Fit
+from regkit.estimators.linear_fit import LinearFit
 from regkit.formula.parsing import enclosed
 from regkit.inference.distributions import chi2_pvalue, f_pvalue
-from regkit.inference.projection import coordinates, orthonormal_rows, outside, unweighted
+from regkit.inference.projection import coordinates, orthonormal_rows, outside
 from regkit.linalg.block import Block, gram
 from regkit.linalg.factor import squared_norms
 from regkit.linalg.subspace import span
@@ -33,7 +33,7 @@ def _standardised(values: Array, centre: bool) -> Array:
     return values / (np.abs(values).max() or 1.0)
 
 
-def added_columns(fit: Fit, residuals: Array, columns: Array) -> Outcome:
+def added_columns(fit: LinearFit, residuals: Array, columns: Array) -> Outcome:
     """The F-test of more columns. Its size is the share of the residual variance they explain."""
     floor = 1e-8 * np.sqrt(squared_norms(columns.T) * _gain(fit))
     basis = span(outside(fit, fit.rows.weigh(columns)), floor)
@@ -45,19 +45,19 @@ def added_columns(fit: Fit, residuals: Array, columns: Array) -> Outcome:
     return Outcome(statistic, float(f_pvalue(statistic, count, df)), count, explained / fit.ssr)
 
 
-def _gain(fit: Fit) -> float:
+def _gain(fit: LinearFit) -> float:
     """Roughly, how whitening scales a squared norm."""
     return math.exp(-fit.source.log_det / fit.nobs)
 
 
-def reset(fit: Fit, residuals: Array, fitted: Array) -> Outcome:
+def reset(fit: LinearFit, residuals: Array, fitted: Array) -> Outcome:
     if not fit.df_model:
         return Outcome()
     z = _standardised(fitted - fit.rows.offset, fit.spans_constant)
     return added_columns(fit, residuals, np.array([z * z, z * z * z]).T)
 
 
-def best_square(fit: Fit, residuals: Array) -> str | None:
+def best_square(fit: LinearFit, residuals: Array) -> str | None:
     """The numeric term whose square explains most, if that is significant."""
     rows, found = fit.rows, {}
     singles = [term[0] for term in fit.design.formula.terms if len(term) == 1]
@@ -71,7 +71,7 @@ def best_square(fit: Fit, residuals: Array) -> str | None:
     return max(found, key=found.__getitem__, default=None)
 
 
-def unequal_variance(fit: Fit, residuals: Array, fitted: Array) -> tuple[Outcome, Outcome]:
+def unequal_variance(fit: LinearFit, residuals: Array, fitted: Array) -> tuple[Outcome, Outcome]:
     """The studentised Breusch-Pagan test, and White's.
 
     The first's size is the ratio of the residuals' spread in the fifths of the rows with the
@@ -131,12 +131,12 @@ def _spread_back(changes: Array, pairs: tuple[Array, Array], count: int) -> Arra
     return result
 
 
-def _outside_all(fit: Fit, columns: Array) -> Array:
+def _outside_all(fit: LinearFit, columns: Array) -> Array:
     """Like `outside`, for whitened columns that absorbed effects have not been taken from."""
-    return outside(fit, fit.rows.weigh(unweighted(fit.rows, columns)) if fit.effects else columns)
+    return outside(fit, fit.rows.weigh(fit.rows.unweighted(columns)) if fit.absorbed else columns)
 
 
-def durbin_watson(fit: Fit, residuals: Array, pairs: tuple[Array, Array]) -> Outcome:
+def durbin_watson(fit: LinearFit, residuals: Array, pairs: tuple[Array, Array]) -> Outcome:
     """The p-value is against positive correlation; the size is the correlation implied.
 
     `pairs` gives each row that follows another, and that other row.
@@ -150,7 +150,7 @@ def durbin_watson(fit: Fit, residuals: Array, pairs: tuple[Array, Array]) -> Out
         values = np.linalg.eigvalsh(changes.T @ changes)[-int(df) :]
         mean, pvalue = values.mean(), _below_zero(values - statistic)
     else:
-        if fit.effects is None and count * fit.df <= 5e6:
+        if fit.absorbed is None and count * fit.df <= 5e6:
             inside = orthonormal_rows(fit)
         else:  # random vectors estimate the same traces, which are small corrections here
             probes = (
@@ -186,7 +186,7 @@ def _below_zero(weights: Array) -> float:
     return float(np.clip(0.5 - 0.06 * heights.sum() / np.pi, 1e-13, 1 - 1e-13))
 
 
-def breusch_godfrey(fit: Fit, residuals: Array, pairs: tuple[Array, Array]) -> Outcome:
+def breusch_godfrey(fit: LinearFit, residuals: Array, pairs: tuple[Array, Array]) -> Outcome:
     """Of order one; its size is the coefficient of the previous residual.
 
     Absorbed effects correlate the residuals by themselves, so it is not defined with them.
@@ -194,7 +194,7 @@ def breusch_godfrey(fit: Fit, residuals: Array, pairs: tuple[Array, Array]) -> O
     lagged = np.zeros((fit.nobs, 1))
     lagged[pairs[0], 0] = residuals[pairs[1]]
     own = float(np.square(lagged).sum() - np.square(coordinates(fit, lagged)).sum())
-    if fit.effects or fit.df_resid < 2 or own < 1e-12 * fit.ssr:
+    if fit.absorbed or fit.df_resid < 2 or own < 1e-12 * fit.ssr:
         return Outcome()
     slope = float(residuals @ lagged[:, 0]) / own
     statistic = fit.nobs * slope**2 * own / fit.ssr
@@ -210,7 +210,7 @@ def jarque_bera(residuals: Array) -> tuple[Outcome, float]:
     return Outcome(statistic, float(chi2_pvalue(statistic, 2)), 2, skewness), kurtosis
 
 
-def box_cox(fit: Fit) -> float:
+def box_cox(fit: LinearFit) -> float:
     """The power of a positive, untransformed response that maximises the likelihood."""
     from scipy.optimize import minimize_scalar
 

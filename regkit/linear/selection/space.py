@@ -11,10 +11,11 @@ from scipy.linalg import qr
 from regkit.arrays import Array
 from regkit.errors import RegkitError
 from regkit.estimators.least_squares import least_squares
-from regkit.fit import Fit, Search, log_likelihood
+from regkit.estimators.linear_fit import LinearFit, log_likelihood
+from regkit.fit import Search, criteria
 from regkit.linalg.factor import invert_upper, squared_norms
 from regkit.linalg.subspace import NEGLIGIBLE, remove, span
-from regkit.sample.partitions import Sample
+from regkit.sample.protocol import Sample
 from regkit.sample.reduction import factor_of
 
 NAMES = {"aic": "AIC", "bic": "BIC", "adjr2": "adjusted R²", "cp": "Cp"}
@@ -41,7 +42,7 @@ class Space:
         self.base = int(self.formula.intercept)  # parameters that every model has
         if self.formula.absorbed:
             full = least_squares(sample, "OLS")
-            sample, self.base = full.sample("A search"), int(full.df) - full.triangle.rank
+            sample, self.base = full.sample("A search"), int(full.df) - full.root.rank
         self.design = design = replace(sample.design, alone=True)
         factor = factor_of(sample.with_design(design))
         first = int(self.formula.intercept)
@@ -75,16 +76,15 @@ class Space:
 
     def criterion(self, name: str, ssr: Any, df: Any) -> Any:
         """AIC or BIC as a result reports it. Perfect fits tie on the likelihood."""
-        penalty = 2.0 if name == "aic" else math.log(self.nobs)
-        deviance = -2 * log_likelihood(np.maximum(ssr, self.least), self.nobs, self.sample.log_det)
-        return deviance + penalty * df
+        llf = log_likelihood(np.maximum(ssr, self.least), self.nobs, self.sample.log_det)
+        return criteria(llf, df, self.nobs)[name]
 
-    def result(self, terms: Iterable[int], search: Search) -> Fit:
+    def result(self, terms: Iterable[int], search: Search) -> LinearFit:
         terms = sorted(terms)
         if not terms and not self.base:
             raise RegkitError("The search kept no term, and the formula has no intercept. Add one.")
         sample = self.sample.with_design(self.sample.design.with_terms(terms))
-        fit = least_squares(sample, "OLS" if sample.reader.weights is None else "WLS")
+        fit = least_squares(sample)
         return replace(fit, search=search)
 
 

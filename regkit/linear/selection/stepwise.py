@@ -12,7 +12,7 @@ from regkit.linear.selection.lines import LEAST_GAIN, TIE
 from regkit.linear.selection.selective import Selection
 from regkit.linear.selection.space import NAMES, Model, Space
 from regkit.runtime import progress
-from regkit.sample.partitions import Sample
+from regkit.sample.protocol import Sample
 
 
 def _best_move(model: Model, direction: str, criterion: str, most: int) -> int | None:

@@ -14,7 +14,7 @@ from regkit.linear.selection.branch_and_bound import best_of_each_size
 from regkit.linear.selection.selective import Selection
 from regkit.linear.selection.space import NAMES, Model, Space, scoring_of
 from regkit.runtime import progress
-from regkit.sample.partitions import Sample
+from regkit.sample.protocol import Sample
 
 _WAY_OUT = "Use stepwise or Lasso, or a smaller max_terms."
 

@@ -1,4 +1,4 @@
-"""Tables that compare models: one term more or less, or several fits by information criteria."""
+"""Tables of a least-squares fit with one term more or less."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,45 +6,45 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from regkit.errors import RegkitError, check_choice, listing, warn
+from regkit.errors import RegkitError, warn
 from regkit.estimators.least_squares import least_squares
-from regkit.fit import Fit, log_likelihood
+from regkit.estimators.linear_fit import LinearFit, log_likelihood
+from regkit.fit import criteria
 from regkit.inference.covariance import same_covariance
-from regkit.inference.same_data import matching_order
+from regkit.inference.nested import nested_test
 from regkit.inference.wald import Joint, wald_caption
 from regkit.linear.anova import term_test
-from regkit.linear.nested import nested_test
-from regkit.sample.partitions import Sample
+from regkit.sample.protocol import Sample
 
 _Change = tuple[str, float, Joint]  # a term, the change in the sum of squares, and its test
 
 
-def _table(fit: Fit, changes: Sequence[_Change], sign: int) -> pd.DataFrame:
+def _table(fit: LinearFit, changes: Sequence[_Change], sign: int) -> pd.DataFrame:
     """The fit, then each change. `sign` is 1 where terms are added and -1 where dropped."""
     rows = [(0, 0.0, np.nan, np.nan)]
     rows += [(test.df_num, squares, test.statistic, test.pvalue) for _, squares, test in changes]
     df, squares, statistics, pvalues = np.array(rows).T
     ssr = fit.ssr - sign * squares
     ssr[ssr <= 1e-14 * fit.ssr] = 0.0
-    deviance, count = -2 * log_likelihood(ssr, fit.nobs, fit.source.log_det), fit.df + sign * df
+    llf = log_likelihood(ssr, fit.nobs, fit.source.log_det)
     for label, _, test in changes:
         if test.problem and fit.ssr:
             reason = test.problem if test.df_num else "it adds nothing to the other terms"
             warn(f"The F-test of {label} is NaN: {reason}.")
-    columns = {"df": df.astype(int), "sum_sq": squares, "ssr": ssr, "aic": deviance + 2 * count}
-    columns |= {"bic": deviance + np.log(fit.nobs) * count, "F": statistics, "PR(>F)": pvalues}
+    columns = {"df": df.astype(int), "sum_sq": squares, "ssr": ssr}
+    columns |= criteria(llf, fit.df + fit.nuisance_df + sign * df, fit.nobs)
+    columns |= {"F": statistics, "PR(>F)": pvalues}
     table = pd.DataFrame(columns, ["(none)", *(label for label, _, _ in changes)])
     return table.rename_axis(columns=wald_caption(fit))
 
 
-def drop_table(fit: Fit) -> pd.DataFrame:
-    fit.least_squares("F-tests")
+def drop_table(fit: LinearFit) -> pd.DataFrame:
     formula = fit.design.formula
     terms = [term for term, larger in enumerate(formula.containing) if not larger]
     return _table(fit, [(formula.labels[t], *term_test(fit, t, [])) for t in terms], -1)
 
 
-def add_table(fit: Fit, wider: Sample) -> pd.DataFrame:
+def add_table(fit: LinearFit, wider: Sample) -> pd.DataFrame:
     """`wider` is the fit's sample under its formula with the candidate terms added."""
     old, new = fit.design.formula, wider.design.formula
     if (old.intercept, len(old.offsets), len(old.absorbed)) != (
@@ -78,21 +78,3 @@ def add_table(fit: Fit, wider: Sample) -> pd.DataFrame:
         larger = same_covariance(larger, fit)
         changes.append((new.labels[term], fit.ssr - larger.ssr, nested_test(fit, larger, larger)))
     return _table(fit, changes, 1)
-
-
-def ranking(fits: Sequence[Fit], names: Sequence[str], criterion: str) -> pd.DataFrame:
-    check_choice("criterion", criterion, ("aic", "bic"))
-    for fit in fits[1:]:
-        matching_order(fits[0], fit)
-    # Unlike `aic` on a result, this counts an estimated rho or variance function: models that
-    # differ in those would otherwise get them for nothing.
-    table = pd.DataFrame([(fit.df + fit.error_df, fit.llf) for fit in fits], names, ["df", "llf"])
-    for name, penalty in (("aic", 2), ("bic", np.log(fits[0].nobs))):
-        table[name] = penalty * table["df"] - 2 * table["llf"]
-    if len(perfect := table.index[table["llf"].isna()]):
-        raise RegkitError(
-            f"{listing(perfect)} fits perfectly and so has no likelihood. Leave it out."
-        )
-    table = table.sort_values(criterion, kind="stable")
-    delta = table[criterion] - table[criterion].iloc[0]
-    return table.assign(delta=delta, weight=np.exp(-delta / 2) / np.exp(-delta / 2).sum())

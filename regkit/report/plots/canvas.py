@@ -4,6 +4,7 @@ import textwrap
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from regkit.arrays import Array
 from regkit.errors import RegkitError
@@ -135,3 +136,25 @@ def date_axis(ax: Any) -> None:
 
     ax.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=8))
     ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+
+
+def style(number: int) -> dict[str, Any]:
+    return {"color": COLOURS[number % len(COLOURS)], "marker": MARKERS[number % len(MARKERS)]}
+
+
+def points(ax: Any, at: Any, table: pd.DataFrame, number: int, sideways: bool) -> Any:
+    estimates = table["estimate"].to_numpy()
+    if "conf_low" in table:
+        (ax.hlines if sideways else ax.vlines)(
+            at, table["conf_low"], table["conf_high"], style(number)["color"]
+        )
+    return ax.plot(
+        *((estimates, at) if sideways else (at, estimates)),
+        linestyle="",
+        markersize=5,
+        **style(number),
+    )[0]
+
+
+def dodge(number: int, count: int) -> float:
+    return (number - (count - 1) / 2) * min(0.2, 0.7 / count)

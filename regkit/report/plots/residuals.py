@@ -6,10 +6,9 @@ import numpy as np
 import scipy  # it loads scipy.special on first use, which a bare fit never needs
 
 from regkit.arrays import Array
-from regkit.data.columns import DATE, FLAG, tidied, used_levels
+from regkit.data.columns import DATE, DURATION, FLAG, tidied, used_levels
 from regkit.errors import RegkitError, suggestion
-from regkit.fit import Fit
-from regkit.inference.projection import residuals, whitened_residuals
+from regkit.estimators.linear_fit import LinearFit
 from regkit.linalg.factor import squared_norms
 from regkit.linear.diagnostics.influence import Influence, largest
 from regkit.report.plots import canvas
@@ -19,13 +18,15 @@ _NAMED = 3
 _MOST_BOXES = 40
 
 
-def _residual_name(fit: Fit) -> str:
+def _residual_name(fit: LinearFit) -> str:
     if fit.correlated:
         return "Whitened residual"
     return "Residual" if fit.weights is None else "Weighted residual"
 
 
-def _scatter(ax: Any, fit: Fit, x: Array, y: Array, extreme: Array, trend: bool = True) -> None:
+def _scatter(
+    ax: Any, fit: LinearFit, x: Array, y: Array, extreme: Array, trend: bool = True
+) -> None:
     canvas.cloud(ax, x, y, trend)
     extreme = extreme[np.isfinite(x[extreme] + y[extreme])]
     canvas.name_points(ax, x[extreme], y[extreme], fit.rows.index[extreme])
@@ -35,7 +36,7 @@ def _zero_line(ax: Any) -> None:
     ax.axhline(0, color=GREY, linewidth=0.8, linestyle=":")
 
 
-def _quantiles(ax: Any, fit: Fit, values: Array, extreme: Array) -> None:
+def _quantiles(ax: Any, fit: LinearFit, values: Array, extreme: Array) -> None:
     ordered = np.sort(values[~np.isnan(values)])
     count = len(ordered)
 
@@ -52,7 +53,7 @@ def _quantiles(ax: Any, fit: Fit, values: Array, extreme: Array) -> None:
     canvas.name_points(ax, x, values[extreme], fit.rows.index[extreme])
 
 
-def _cook_contours(ax: Any, fit: Fit) -> None:
+def _cook_contours(ax: Any, fit: LinearFit) -> None:
     right, (bottom, top) = ax.get_xlim()[1], ax.get_ylim()
     leverage = np.linspace(1e-3, 1, 200) * min(right, 0.999)
     for distance in (0.5, 1.0):
@@ -73,8 +74,8 @@ def _cook_contours(ax: Any, fit: Fit) -> None:
                 )
 
 
-def panels(fit: Fit, ax: Any) -> Any:
-    rows, errors = fit.source.in_memory("A plot of residuals"), whitened_residuals(fit)
+def panels(fit: LinearFit, ax: Any) -> Any:
+    rows, errors = fit.source.in_memory("A plot of residuals"), fit.whitened_residuals()
     if not fit.ssr:
         raise RegkitError("The fit is perfect, so there are no residuals to plot.")
     if ax is None:
@@ -87,7 +88,7 @@ def panels(fit: Fit, ax: Any) -> Any:
     influence = Influence(fit, quiet=True) if fit.covariance else None
     scaled = influence.resid_studentized_internal if influence else errors / errors.std()
     fitted, extreme, name = (
-        rows.response - residuals(fit),
+        rows.response - fit.residuals(),
         largest(scaled, _NAMED),
         "Standardised residual",
     )
@@ -144,8 +145,8 @@ def _boxes(ax: Any, codes: Array, levels: list[Any], errors: Array) -> None:
     )
 
 
-def against(fit: Fit, name: str | None, ax: Any) -> Any:
-    rows, errors = fit.source.in_memory("A plot of residuals"), whitened_residuals(fit)
+def against(fit: LinearFit, name: str | None, ax: Any) -> Any:
+    rows, errors = fit.source.in_memory("A plot of residuals"), fit.whitened_residuals()
     column = None if name is None else rows.table.column(name)
     ax, extreme = canvas.axes(ax), largest(errors, _NAMED)
     coded_in_model = any(v.levels and v.expression.direct == name for v in fit.design.variables)
@@ -164,6 +165,7 @@ def against(fit: Fit, name: str | None, ax: Any) -> Any:
             extreme = extreme[present[extreme]]
             canvas.name_points(ax, x[extreme], errors[extreme], rows.index[extreme])
     else:
+        name = f"{name} (days)" if column.kind == DURATION else name
         if column.kind == DATE:
             canvas.date_axis(ax)
         _scatter(ax, fit, rows.used(column.numbers).astype(float), errors, extreme)
@@ -173,8 +175,8 @@ def against(fit: Fit, name: str | None, ax: Any) -> Any:
     )
 
 
-def added_variable(fit: Fit, name: str, ax: Any) -> Any:
-    triangle, names = fit.least_squares("added-variable plot")[0], fit.design.names
+def added_variable(fit: LinearFit, name: str, ax: Any) -> Any:
+    triangle, names = fit.root, fit.design.names
     if name not in names:
         raise RegkitError(f"The model has no coefficient {name!r}. {suggestion(str(name), names)}")
     slope, loading = fit.params[names.index(name)], triangle.loadings[names.index(name)]
@@ -184,7 +186,7 @@ def added_variable(fit: Fit, name: str, ax: Any) -> Any:
         )
     rows, combination = fit.source.in_memory("This plot"), fit.to_basis @ loading
     x = rows.each(lambda _, block: block.times(combination)) / squared_norms(loading[None])[0]
-    errors, ax = whitened_residuals(fit), canvas.axes(ax)
+    errors, ax = fit.whitened_residuals(), canvas.axes(ax)
     _scatter(ax, fit, x, errors + slope * x, largest(x * errors, _NAMED), trend=False)
     ax.axline((0, 0), slope=slope, color=COLOURS[1], linewidth=1.6)
     return canvas.label(

@@ -1,7 +1,8 @@
-"""F-tests between nested models. Nesting is decided by the columns' span, not by their names."""
+"""Tests between nested models. Nesting is decided by the columns' span, not by their names."""
 
 import itertools
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -9,13 +10,14 @@ import pandas as pd
 
 from regkit.arrays import Array
 from regkit.errors import RegkitError, warn
-from regkit.estimators.absorbed import look_up
-from regkit.fit import Fit
-from regkit.inference.projection import coordinates, outside, residuals, whitened_residuals
-from regkit.inference.same_data import check_same_errors, equal, matching_order
+from regkit.fit import Fit, OnTable
+from regkit.inference.fixed_effects import look_up
+from regkit.inference.prediction import linear_predictor
+from regkit.inference.projection import coordinates, outside
 from regkit.inference.wald import Joint, classical_test, covariance_of, joint_test
 from regkit.linalg.factor import squared_norms
-from regkit.linalg.subspace import lost_directions
+from regkit.linalg.subspace import complement, lost_directions
+from regkit.sample.matching import beside, matching_order, same_values, same_weights
 from regkit.sample.rows import Rows
 
 _PURPOSE = "Comparing models"
@@ -38,7 +40,7 @@ def _shares_columns(small: Fit, large: Fit) -> bool:
         return False
     if offsets[0] != offsets[1] or small.design.scope:
         return False
-    a, b = small.source, large.source
+    a, b = small.sample(_PURPOSE), large.sample(_PURPOSE)
     places = {
         (v.expression.label, v.expression.role): i for i, v in enumerate(large.design.variables)
     }
@@ -46,63 +48,61 @@ def _shares_columns(small: Fit, large: Fit) -> bool:
         j = places.get((variable.expression.label, variable.expression.role))
         if j is None or variable.levels != large.design.variables[j].levels:
             return False
-        if isinstance(a, Rows) and isinstance(b, Rows):
-            pairs = list(zip(a.values[i], b.values[j]))
-            whole = a.table.index.equals(b.table.index) and all(equal(x, y) for x, y in pairs)
-            if not (whole or all(equal(a.used(x), b.used(y)) for x, y in pairs)):
-                return False
+        if not same_values(a, i, b, j):
+            return False
     return True
 
 
-def _probes(small: Fit, mixes: Array, order: Array | None) -> Array:
-    """The smaller model's residuals, then combinations of its columns and absorbed effects."""
-    rows, combinations = small.rows, small.to_basis @ mixes
+def _probes(mixes: Array, small: Fit, rows: Rows) -> Array:
+    """The smaller model's index, then combinations of its columns and absorbed effects."""
+    combinations = small.to_basis @ mixes
     columns = [
-        residuals(small),
+        linear_predictor(small, rows, quiet=True),
         rows.each(lambda _, b: b.times(combinations), mixes.shape[1], plain=True),
     ]
-    if small.effects:
+    if small.absorbed:
         random = np.random.default_rng(0)
         columns.append(
-            look_up(small, rows, [random.normal(size=len(k)) for k in small.effects.keys])
+            look_up(small, rows, [random.normal(size=len(k)) for k in small.absorbed.keys])
         )
-    return np.column_stack(columns)[slice(None) if order is None else order]
+    return np.column_stack(columns)
 
 
 def _by_projection(small: Fit, large: Fit, order: Array | None, every_column: bool) -> Array:
-    """The probes' coordinates in the larger model's basis, after checking that they lie in it."""
-    rank = small.triangle.rank
+    """The probes' coordinates in the larger model's basis, after checking that they lie in it.
+    The first is then how far the larger model's index is from the smaller's."""
+    rank, sample = small.root.rank, small.sample(_PURPOSE)
     mixes = np.eye(rank) if every_column else np.random.default_rng(0).normal(size=(rank, 2))
-    sample = small.sample(_PURPOSE)
-    probes: Callable[[Fit], Array]
-    if isinstance(sample, Rows):
-        values = _probes(small, mixes, order)
-        probes = lambda _: values  # noqa: E731
-    else:
-        read = partial(Rows.of_design, sample.reader, design=sample.design, shift=sample.shift)
-        of_rows = small.for_partitions(lambda fit: _probes(fit, mixes, None))
-        probes = lambda fit: of_rows(read(fit.rows.table))  # noqa: E731
+    of_rows, own_rows, needs = (
+        OnTable(small, partial(_probes, mixes)),
+        beside(sample),
+        sample.reader.needs,
+    )
+
+    def probes(fit: Fit) -> Array:
+        values = of_rows(own_rows(fit.rows))[slice(None) if order is None else order]
+        values[:, 0] = linear_predictor(fit, fit.rows, quiet=True) - values[:, 0]
+        return values
 
     def sizes(found: Array, fit: Fit) -> Array:
         plain, rows = probes(fit), fit.rows
         whitened = rows.weigh(plain)
         left = outside(fit, whitened, found)
-        left[:, 0] -= whitened_residuals(fit)
-        if fit.effects:  # sweeping may leave nothing to measure against
-            whitened = plain if rows.weights is None else plain * np.sqrt(rows.weights)[:, None]
+        if fit.absorbed:  # absorbing may leave nothing to measure against
+            whitened = plain / rows.unweighted(np.ones(rows.count))[:, None]
         return np.array([squared_norms(left.T), squared_norms(whitened.T)])
 
-    needs = sample.reader.needs
     found = large.reduce(
         _PURPOSE, lambda fit: coordinates(fit, fit.rows.weigh(probes(fit))), needs=needs
     )
     left, whole = np.sqrt(large.reduce(_PURPOSE, partial(sizes, found), needs=needs))
     rounding = sum(
-        (f.triangle.columns.noise[:-1] @ np.abs(f.triangle.basis)).max(initial=0)
-        for f in (small, large)
+        (f.root.columns.noise[:-1] @ np.abs(f.root.basis)).max(initial=0) for f in (small, large)
     )
     allowed = (1e-9 + rounding) * whole
-    allowed[0] += (1e-9 + rounding) * large.tss**0.5 + large.triangle.columns.noise[-1]
+    allowed[0] += (1e-9 + rounding) * np.linalg.norm(
+        large.root.matrix[:, -1]
+    ) + large.root.columns.noise[-1]
     if (left > allowed).any():
         raise RegkitError(
             f"{small.design.formula.text!r} is not nested in {large.design.formula.text!r}: the "
@@ -114,9 +114,17 @@ def _by_projection(small: Fit, large: Fit, order: Array | None, every_column: bo
 
 def nested_test(small: Fit, large: Fit, largest: Fit) -> Joint:
     """A classical test takes its variance from the `largest` model of the chain."""
-    order = matching_order(small, large)
-    check_same_errors(small, large, order)
-    robust, count = covariance_of(large).inner is not None, int(large.df - small.df)
+    samples = small.sample(_PURPOSE), large.sample(_PURPOSE)
+    order = matching_order(*samples)
+    small.check_comparable(large)
+    if not same_weights(*samples, order):
+        raise RegkitError(
+            "The models have different weights or error covariances, so their residual sums of "
+            "squares cannot be compared. Give both the same. Where they were estimated, reuse the "
+            "larger model's: weights=full.weights, or sigma=rk.AR1(full.rho)."
+        )
+    count = int(large.df - small.df)
+    robust = covariance_of(large).inner is not None or math.isnan(large.deviance)
     if covariance_of(small).inner is not None and not robust:
         raise RegkitError(
             f"The smaller model has {covariance_of(small).kind} errors and the larger classical "
@@ -132,28 +140,33 @@ def nested_test(small: Fit, large: Fit, largest: Fit) -> Joint:
     if not count:
         raise RegkitError("The two models span the same columns, so there is nothing to test.")
     if not robust:
-        return classical_test(largest, max(small.ssr - large.ssr, 0.0), count)
+        return classical_test(largest, max(small.deviance - large.deviance, 0.0), count)
     if found is None:
-        extra = np.flatnonzero(~large.design.index.isin(small.design.names))
-        return joint_test(large, lost_directions(large.triangle, extra))
-    inside = found[:, 1 : 1 + small.triangle.rank]
-    directions = np.linalg.qr(inside, mode="complete")[0][:, inside.shape[1] :]
+        extra = np.flatnonzero(~large.index.isin(small.names))
+        return joint_test(large, lost_directions(large.root, extra))
+    inside = found[:, 1 : 1 + small.root.rank]
+    directions = complement(inside)
     return joint_test(large, directions, found[:, 0] @ directions)
 
 
 def nested_tests(fits: Sequence[Fit]) -> tuple[pd.DataFrame, list[Joint], list[Fit]]:
     """A row for each model from the smallest up, each step's test, and the fits so ordered."""
     for fit in fits:
-        fit.least_squares("F-test")
+        fit.inference("F-test")
     fits = sorted(fits, key=lambda fit: fit.df)
     tests = [nested_test(small, large, fits[-1]) for small, large in itertools.pairwise(fits)]
     for problem in dict.fromkeys(test.problem for test in tests if test.problem):
         warn(f"The F-test is NaN: {problem}.")
-    ssr, aic, bic = np.array([(fit.ssr, fit.aic, fit.bic) for fit in fits]).T
+    deviance, aic, bic = np.array(
+        [(f.deviance, *(f.statistics.get(n, np.nan) for n in ("aic", "bic"))) for f in fits]
+    ).T
     steps = np.array([(np.nan,) * 3, *((t.df_num, t.statistic, t.pvalue) for t in tests)]).T
+    name, statistic = fits[0].deviance_name, "chi2" if fits[-1].inference()[0].known else "F"
     columns = {
-        "df_resid": [fit.df_resid for fit in fits], "ssr": ssr, "df_diff": steps[0],
-        "ss_diff": -np.diff(ssr, prepend=np.nan), "F": steps[1], "Pr(>F)": steps[2],
+        "df_resid": [fit.df_resid for fit in fits], name: deviance, "df_diff": steps[0],
+        "ss_diff" if name == "ssr" else f"{name}_diff": -np.diff(deviance, prepend=np.nan),
+        statistic: steps[1] * (steps[0] if statistic == "chi2" else 1),
+        f"Pr(>{statistic})": steps[2],
         "aic_change": np.diff(aic, prepend=np.nan), "bic_change": np.diff(bic, prepend=np.nan),
     }  # fmt: skip
     return pd.DataFrame(columns, [fit.design.formula.text for fit in fits]), tests, fits

@@ -17,7 +17,7 @@ def _centred(fit: Fit, triangle: Triangle) -> tuple[Array, Array]:
     if triangle.columns.intercept:
         undefined[0] = True
         return columns[1:], undefined
-    if fit.spans_constant and fit.effects is None:
+    if fit.spans_constant and fit.absorbed is None:
         # The columns that stand in for the intercept are left out, as the intercept would be.
         constant = triangle.columns.means[:-1] @ triangle.basis
         constant /= np.linalg.norm(constant)
@@ -28,8 +28,8 @@ def _centred(fit: Fit, triangle: Triangle) -> tuple[Array, Array]:
 
 def column_inflation(fit: Fit) -> Array:
     """The variance inflation factor of each coefficient; NaN where it has none."""
-    triangle = fit.factor
-    if not isinstance(triangle, Triangle) or (fit.covariance is None and len(triangle.aliased)):
+    triangle = fit.curvature
+    if triangle is None or (fit.covariance is None and len(triangle.aliased)):
         return np.full(len(fit.params), np.nan)
     columns, undefined = _centred(fit, triangle)
     return np.where(undefined, np.nan, squared_norms(columns.T) * squared_norms(triangle.basis))
@@ -41,11 +41,11 @@ def _log_volume(columns: Array) -> float:
 
 def term_inflation(fit: Fit) -> pd.DataFrame:
     """The generalised variance inflation factor of Fox and Monette, for each term."""
-    triangle, design = fit.factor, fit.design
-    if not isinstance(triangle, Triangle):
+    triangle, design = fit.curvature, fit.design
+    if triangle is None:
         raise RegkitError(
-            "Variance inflation is not defined with more columns than rows. Look at a model with "
-            "fewer terms."
+            "Variance inflation is not defined for this fit, as with more columns than rows. "
+            "Look at a model with fewer terms."
         )
     columns, undefined = _centred(fit, triangle)
     singles = squared_norms(columns.T) * squared_norms(triangle.basis)
@@ -86,7 +86,7 @@ def _largest_singular_value(matrix: Array) -> float:
 
 def condition_number(fit: Fit, scaled: bool) -> float:
     """Of the weighted, uncentred columns that have estimates; `scaled` gives each unit length."""
-    triangle = fit.triangle
+    triangle = fit.root
     columns = triangle.matrix[: triangle.rank, triangle.kept]
     if triangle.columns.intercept:
         columns[0] += columns[0, 0] * triangle.columns.shift[triangle.kept]

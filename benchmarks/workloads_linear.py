@@ -1,4 +1,4 @@
-"""The workloads, their peers and their targets. All data is simulated."""
+"""The workloads of least squares, their peers and their targets. All data is simulated."""
 
 import subprocess
 import sys
@@ -9,33 +9,10 @@ import pyfixest
 import statsmodels.formula.api as smf
 from harness import Peer, Workload
 from scipy import signal
+from simulated import numeric, terms, with_gaps
 from sklearn import linear_model, model_selection
 
 import regkit as rk
-
-
-def numeric(rows, columns, signals=None, correlation=0.3, **levels):
-    """Columns x0, x1, ... with neighbours correlated, text factors, and a response y."""
-    random = np.random.default_rng(0)
-    x = random.normal(size=(columns, rows))
-    for j in range(1, columns):
-        x[j] = correlation * x[j - 1] + (1 - correlation**2) ** 0.5 * x[j]
-    slopes = random.normal(size=columns) * (np.arange(columns) < (signals or columns))
-    y = slopes @ x + 2 * random.normal(size=rows)
-    data = {f"x{j}": x[j] + 3 for j in range(columns)}
-    for name, count in levels.items():
-        codes = random.integers(0, count, rows)
-        y += random.normal(size=count)[codes]
-        data[name] = np.array([f"level {n:04d}" for n in range(count)], dtype=object)[codes]
-    return pd.DataFrame({"y": y, **data})
-
-
-def terms(columns):
-    return "y ~ " + " + ".join(f"x{j}" for j in range(columns))
-
-
-def with_gaps(data):
-    return data.assign(x1=data["x1"].where(data.index % 50 != 7))
 
 
 def least_squares(name, data, formula, targets, memory=None, cov_type="nonrobust"):
@@ -67,8 +44,8 @@ def small():
         str(result.summary())
         return result.bse
 
-    def data():
-        return numeric(500, 3, g=5)
+    def data(seed):
+        return numeric(seed, 500, 3, g=5)
 
     yield least_squares("small: refit", data, formula, [10])
     yield Workload(
@@ -80,18 +57,22 @@ def small():
 
 
 def large():
-    yield least_squares("tall", lambda: numeric(2_000_000, 20), terms(20), [30, 8], 0.5)
+    yield least_squares("tall", lambda seed: numeric(seed, 2_000_000, 20), terms(20), [30, 8], 0.5)
     yield least_squares(
         "tall, missing values",
-        lambda: with_gaps(numeric(2_000_000, 20, correlation=0.9)),
+        lambda seed: with_gaps(numeric(seed, 2_000_000, 20, correlation=0.9)),
         terms(20),
         [30, 8],
         0.5,
     )
     yield least_squares(
-        "dummies", lambda: numeric(500_000, 8, g=50, h=200), terms(8) + " + g + h", [200, 20], 0.5
+        "dummies",
+        lambda seed: numeric(seed, 500_000, 8, g=50, h=200),
+        terms(8) + " + g + h",
+        [200, 20],
+        0.5,
     )
-    wide = least_squares("wide", lambda: numeric(50_000, 400), terms(400), [8])
+    wide = least_squares("wide", lambda seed: numeric(seed, 50_000, 400), terms(400), [8])
     yield wide
 
     def slopes(d):
@@ -105,9 +86,9 @@ def large():
 
 
 def robust():
-    def data():
-        return numeric(1_000_000, 10).assign(
-            firm=np.random.default_rng(1).integers(0, 1000, 1_000_000)
+    def data(seed):
+        return numeric(seed, 1_000_000, 10).assign(
+            firm=np.random.default_rng([seed, 1]).integers(0, 1000, 1_000_000)
         )
 
     for cov_type in ("HC3", "cluster"):
@@ -115,12 +96,12 @@ def robust():
 
 
 def absorbed():
-    def data(rows, workers, firms, chained):
-        random = np.random.default_rng(1)
+    def data(seed, rows, workers, firms, chained):
+        random = np.random.default_rng([seed, 1])
         worker, firm = random.integers(0, workers, rows), random.integers(0, firms, rows)
         if chained:  # workers move only between neighbouring firms
             firm = worker * firms // workers + random.integers(0, 3, rows)
-        frame = numeric(rows, 5).assign(worker=worker, firm=firm)
+        frame = numeric(seed, rows, 5).assign(worker=worker, firm=firm)
         return frame.assign(y=frame["y"] + np.sin(worker) + np.cos(firm))
 
     formula = terms(5) + " | worker + firm"
@@ -130,23 +111,29 @@ def absorbed():
 
     def fixest(options=""):
         return Peer(
-            "fixest", f"se(feols({formula}, d, cluster = ~worker{options}))", 2, 1e-5, "fixest"
+            "fixest", f"se(feols({formula}, d, cluster = ~worker{options}))", 2.5, 1e-5, "fixest"
         )
 
     python = Peer("pyfixest", lambda d: pyfixest.feols(formula, d, vcov={"CRV1": "worker"}).se(), 3)
     yield Workload(
-        "absorbed", lambda: data(1_000_000, 50_000, 1_000, False), ours, [fixest(), python]
+        "absorbed",
+        lambda seed: data(seed, 1_000_000, 50_000, 1_000, False),
+        ours,
+        [fixest(), python],
+        1.0,
     )
     # Here fixest needs a tighter tolerance to reach five digits, and pyfixest does not converge.
     peers = [fixest(", fixef.tol = 1e-8")]
-    yield Workload("absorbed, weakly linked", lambda: data(200_000, 10_000, 200, True), ours, peers)
+    yield Workload(
+        "absorbed, weakly linked", lambda seed: data(seed, 200_000, 10_000, 200, True), ours, peers
+    )
 
 
 def lasso(name, rows, columns, signals, target):
     """Every library gets the same folds and penalties, on unstandardised columns."""
 
-    def data():
-        return numeric(rows, columns, signals).assign(fold=np.arange(rows) % 10 + 1)
+    def data(seed):
+        return numeric(seed, rows, columns, signals).assign(fold=np.arange(rows) % 10 + 1)
 
     ratio = 1e-4 if rows > columns else 1e-2
 
@@ -172,8 +159,8 @@ def lasso(name, rows, columns, signals, target):
 
 
 def elastic_net():
-    def data():
-        return numeric(2_000, 500, 50).assign(fold=np.arange(2_000) % 10)
+    def data(seed):
+        return numeric(seed, 2_000, 500, 50).assign(fold=np.arange(2_000) % 10)
 
     def ours(d):
         return rk.ElasticNet("y ~ .", d, cv="fold", standardize=False).fit().cv["mean_error"].min()
@@ -198,7 +185,7 @@ def penalised():
     for name, cv, tolerance in (("10 folds", 10, 1e-3), ("leave-one-out", "loo", 1e-7)):
         yield Workload(
             f"ridge: {name}",
-            lambda: numeric(100_000, 100, 20),
+            lambda seed: numeric(seed, 100_000, 100, 20),
             lambda d, cv=cv: (
                 rk.Ridge("y ~ .", d, alpha=alphas, cv=cv, standardize=False)
                 .fit()
@@ -214,7 +201,7 @@ def penalised():
 def selection():
     yield Workload(
         "stepwise",
-        lambda: numeric(20_000, 40, 10),
+        lambda seed: numeric(seed, 20_000, 40, 10),
         lambda d: rk.stepwise("y ~ .", d).ssr,
         [Peer("R step", 'deviance(step(lm(y ~ ., d), direction = "both", trace = 0))', 200)],
     )
@@ -222,27 +209,29 @@ def selection():
     for name, signals in (("sparse", 6), ("dense", 40)):
         yield Workload(
             f"best subset: {name}",
-            lambda signals=signals: numeric(2_000, 40, signals),
+            lambda seed, signals=signals: numeric(seed, 2_000, 40, signals),
             lambda d: rk.best_subset("y ~ .", d).subsets["ssr"].iloc[1:],
             [leaps],
         )
 
 
 def autoregressive():
-    def data(rows):
-        frame = numeric(rows, 3)
+    def data(seed, rows):
+        frame = numeric(seed, rows, 3)
         return frame.assign(
             y=frame["x0"]
-            + signal.lfilter([1], [1, -0.6], np.random.default_rng(1).normal(size=rows))
+            + signal.lfilter([1], [1, -0.6], np.random.default_rng([seed, 1]).normal(size=rows))
         )
 
     def ours(d):
         return rk.GLS(terms(3), d, sigma=rk.AR1()).fit().bse
 
     nlme = f'sqrt(diag(vcov(gls({terms(3)}, d, corAR1(), method = "ML"))))'
-    yield Workload("AR(1)", lambda: data(2_000), ours, [Peer("nlme", nlme, 100, 1e-5, "nlme")])
+    yield Workload(
+        "AR(1)", lambda seed: data(seed, 2_000), ours, [Peer("nlme", nlme, 100, 1e-5, "nlme")]
+    )
     for rows in (100_000, 1_000_000):
-        yield Workload(f"AR(1), {rows:,} rows", lambda rows=rows: data(rows), ours)
+        yield Workload(f"AR(1), {rows:,} rows", lambda seed, rows=rows: data(seed, rows), ours)
 
 
 def start_up():
@@ -256,7 +245,7 @@ def start_up():
 
     yield Workload(
         "start-up",
-        pd.DataFrame,
+        lambda seed: pd.DataFrame(),
         first_fit("regkit"),
         [Peer("statsmodels", first_fit("statsmodels.formula.api"), 1 / 0.6)],
     )

@@ -3,7 +3,8 @@
 import copy
 import numbers
 import operator
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -11,14 +12,18 @@ from typing import Any
 import numpy as np
 
 from regkit.arrays import Array
-from regkit.data.columns import narrowed, plain_levels, sort_order, spread_out
+from regkit.data.columns import narrowed, plain_levels, sort_order
 from regkit.data.table import Table
-from regkit.errors import RegkitError, check_count, counted
-from regkit.sample.labels import group_codes, moments_in_time
-from regkit.sample.partitions import Sample
-from regkit.sample.rows import Rows
+from regkit.errors import RegkitError, check_count, collected, counted
+from regkit.formula.facts import PREDICT
+from regkit.formula.variables import Evaluator
+from regkit.sample.labels import group_codes
+from regkit.sample.protocol import Sample
+from regkit.sample.rows import Rows, shuffled_folds
+from regkit.sample.time import moments_in_time
 
 _FOLD = "(fold)"
+_MOST_WARNINGS = 5
 
 
 @dataclass(frozen=True)
@@ -58,18 +63,6 @@ def fold_rule(
     return table, FoldRule(cv, seed, groups, time)
 
 
-def _shuffled(count: int, folds: int, seed: Any, first: int = 0) -> Array:
-    """The folds of scikit-learn's ``KFold(shuffle=True)``."""
-    sizes = count // folds + (np.arange(folds) < count % folds)
-    ids = np.empty(count, dtype=np.intp)
-    ids[np.random.RandomState(seed).permutation(count)] = np.repeat(np.arange(folds), sizes)
-    return narrowed((ids + first) % folds, folds)
-
-
-def _shuffled_partition(folds: int, seed: int, depth: int, table: Table) -> Array:
-    return _shuffled(len(table), folds, [seed, table.part, depth], table.part)
-
-
 def _labels(name: str, rows: Rows) -> set[Any]:
     return set(plain_levels(group_codes(rows, name, "fold label")[1]))
 
@@ -105,25 +98,25 @@ class Folds:
                 self.description = f"{self.count} folds given by {name}"
             else:
                 self._check(len(labels), f"groups in {name!r}")
-                ids = _shuffled(len(labels), self.count, seed)
+                ids = shuffled_folds(len(labels), self.count, seed)
                 self.description = f"{self.count} folds of whole {name} groups, seed {seed}"
             make = partial(_by_label, name, dict(zip(labels, ids.tolist())))
         elif rule.time is not None:
             rows = sample.in_memory("Making folds in time order")
-            times, ranks = np.unique(moments_in_time(rows, rule.time), return_inverse=True)
+            times, ranks = np.unique(
+                moments_in_time(rows, rows.table.column(rule.time)), return_inverse=True
+            )
             self._check(len(times) - 1, f"times in {rule.time!r} after the first")
             size = len(times) // (self.count + 1)
-            make = self._in_memory(rows, (self.count - (len(times) - 1 - ranks) // size).clip(0))
+            make = rows.as_column((self.count - (len(times) - 1 - ranks) // size).clip(0))
             self.description = f"{self.count} folds in the order of {rule.time}"
         else:
             self._check(sample.count, "rows")
-            if isinstance(sample, Rows) or not rule.cv:
-                rows = sample.in_memory("Leaving one row out at a time")
-                ids = _shuffled(rows.count, self.count, seed) if rule.cv else np.arange(rows.count)
-                make = self._in_memory(rows, ids)
+            if rule.cv:
+                make = sample.shuffled(self.count, seed)
             else:
-                # Folds within a fold must not repeat the outer shuffle.
-                make = partial(_shuffled_partition, self.count, seed, len(sample.reader.filters))
+                rows = sample.in_memory("Leaving one row out at a time")
+                make = rows.as_column(np.arange(rows.count))
             self.description = (
                 f"{self.count} shuffled folds, seed {seed}" if rule.cv else "leave-one-out"
             )
@@ -138,9 +131,6 @@ class Folds:
                 f"{what}. Use fewer folds, and at least 2."
             )
 
-    def _in_memory(self, rows: Rows, ids: Array) -> Callable[[Table], Array]:
-        return lambda table: spread_out(narrowed(ids, self.count + 1), rows.positions, len(table))
-
     def is_training(self, ids: Any, fold: int) -> Any:
         return ids < fold if self.ordered else ids != fold
 
@@ -148,9 +138,34 @@ class Folds:
         keep = partial(_compare, operator.lt if self.ordered else operator.ne, fold)
         return self.sample.where(keep, (), "held out", relearn=True)
 
-    def test(self, fold: int, trained: Any) -> Sample:
+    def test(self, fold: int, trained: Sample) -> Sample:
         keep = partial(_compare, operator.eq, fold)
         return self.sample.where(keep, (), "used to train", relearn=False).under(trained)
+
+    def warnings(self, test: Sample) -> list[str]:
+        """What the transforms have to say of held-out rows, as that a spline extrapolates."""
+        return test.reduce(_as_new_rows) if test.design.learns else []
+
+
+def _as_new_rows(rows: Rows) -> list[str]:
+    with collected() as messages:
+        evaluator = Evaluator(rows.table, rows.positions, rows.design.scope)
+        for variable in rows.design.variables[1:]:
+            if variable.facts:
+                evaluator.apply(variable, PREDICT)
+    return messages
+
+
+def summarised(warnings: Sequence[Sequence[str]]) -> list[str]:
+    """Each fold's warnings, with those that differ only in their numbers given once."""
+    kinds: dict[str, dict[int, str]] = {}
+    for fold, messages in enumerate(warnings):
+        for message in messages:
+            kinds.setdefault(re.sub(r"-?\d[\d.,e+-]*( rows?)?", "", message), {})[fold] = message
+    return [
+        f"In {len(found):,} of {counted(len(warnings), 'fold')}: {found[min(found)]}"
+        for found in list(kinds.values())[:_MOST_WARNINGS]
+    ]
 
 
 def fold_ids(rows: Rows) -> Array:

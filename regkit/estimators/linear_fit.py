@@ -1,0 +1,152 @@
+"""The record of a fit whose loss is a sum of squares."""
+
+import math
+import numbers
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from regkit.arrays import Array
+from regkit.estimators.smearing import Smearing, smearing
+from regkit.fit import Fit, criteria
+from regkit.formula.design import Design
+from regkit.linalg.factor import Factor, Triangle, squared_norms
+from regkit.runtime import cached_property
+from regkit.sample.reader import Reader
+from regkit.sample.rows import Rows
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LinearFit(Fit):
+    """A fit with the factor of its rows, which is what exact least-squares results come from."""
+
+    factor: Factor
+    ssr: float
+    centered_tss: float
+    uncentered_tss: float
+    has_constant: bool  # in the span of its columns, whatever the formula says
+    correlated: bool = False
+    rho: float | None = None
+    log_variance: Array | None = None  # the coefficients of feasible WLS, with an intercept
+    saved_smearing: Smearing | None = None
+
+    deviance_name, predicts_observations = "ssr", True
+
+    @property
+    def spans_constant(self) -> bool:
+        return self.has_constant
+
+    @property
+    def kind(self) -> object:
+        return LinearFit
+
+    @property
+    def curvature(self) -> Triangle | None:
+        return self.factor if isinstance(self.factor, Triangle) else None
+
+    @property
+    def weights(self) -> str | None:
+        """The column of them."""
+        return self.source.reader.weights
+
+    @property
+    def tss(self) -> float:
+        return self.centered_tss if self.spans_constant else self.uncentered_tss
+
+    @property
+    def scale(self) -> float:
+        return self.ssr / self.df_resid if self.df_resid > 0 else math.nan
+
+    @cached_property
+    def statistics(self) -> dict[str, float]:
+        llf, tss = (
+            float(log_likelihood(self.ssr, self.nobs, self.source.log_det)),
+            self.tss or math.nan,
+        )
+        found = {
+            "ssr": self.ssr,
+            "sigma": self.scale**0.5,
+            "rsquared": 1 - self.ssr / tss,
+            "rsquared_adj": 1 - self.scale * (self.nobs - self.spans_constant) / tss,
+        }
+        if self.absorbed:
+            found["rsquared_within"] = 1 - self.ssr / (
+                float(self.factor.y @ self.factor.y) or math.nan
+            )
+        found["llf"] = llf
+        return found | criteria(llf, self.df + self.nuisance_df, self.nobs) | dict(self.measures)
+
+    @cached_property
+    def to_residual(self) -> Array:
+        return self.design.coding.to_raw(-self.predictor.shifted, 1.0)
+
+    def whitened_residuals(self, plain: bool = False) -> Array:
+        if not self.ssr:
+            return np.zeros(self.rows.count)
+        return self.rows.each(lambda _, block: block.times(self.to_residual), plain=plain)
+
+    def residuals(self) -> Array:
+        """In the response's own units."""
+        if self.absorbed is None:
+            return self.whitened_residuals(plain=True)
+        return self.rows.unweighted(self.whitened_residuals())
+
+    @cached_property
+    def smearing(self) -> Smearing | None:
+        return self.saved_smearing or smearing(self, LinearFit.residuals)
+
+    @property
+    def common_variance(self) -> float | None:
+        robust = self.covariance is not None and self.covariance.inner is not None
+        return None if self.weights or self.correlated or robust else self.scale
+
+    def new_variance(self, rows: Rows, weights: object) -> Array | float:
+        return self.scale / self.new_weights(rows, weights)
+
+    def new_weights(self, rows: Rows, weights: object) -> Array | float:
+        """The precision of each new observation; NaN where that is not known."""
+        if weights is None and self.log_variance is not None:
+            plain = rows.changed(design=regressors_only(self.design))
+            plain.shift = np.zeros(plain.design.layout.width)
+            raw = plain.design.coding.to_raw(self.log_variance)
+            return np.exp(-plain.each(lambda _, block: block.times(raw), plain=True))
+        if weights is None and self.weights is None:
+            if rows.whitening is not None:
+                return 1 / rows.whitening.variances
+            return np.nan if self.correlated and self.rho is None else 1.0
+        if isinstance(weights, numbers.Real):
+            weights = np.full(len(rows.table), weights)
+        table, name = (
+            (rows.table, self.weights) if weights is None else rows.table.attach(weights, "weights")
+        )
+        if name is None or name not in table:
+            return np.nan
+        reader = Reader(
+            self.design.formula, {}, name, self.source.reader.variances and weights is None
+        )
+        values = rows.used(reader.checked_weights(table, None)).astype(float)
+        values = np.where(values > 0, values, np.nan)
+        return 1 / values if reader.variances else values
+
+    def for_saving(self) -> Self:
+        factor = self.factor
+        if not isinstance(factor, Triangle):  # it is the rows themselves, so keep only its norms
+            first = int(factor.columns.intercept)
+            norms = np.sqrt(squared_norms(factor.matrix[first:].T))
+            factor = Factor(np.vstack([factor.matrix[:first], norms]), factor.columns)
+        covariance = self.covariance and replace(self.covariance, satterthwaite=None)
+        return replace(
+            super().for_saving(), factor=factor, covariance=covariance, saved_smearing=self.smearing
+        )
+
+
+def log_likelihood(ssr: Any, nobs: int, log_det: float) -> Any:
+    """The Gaussian log-likelihood; NaN for a perfect fit, where it has no maximum."""
+    variance = np.where(ssr > 0, ssr / nobs, np.nan)
+    return -0.5 * (nobs * (np.log(2 * np.pi * variance) + 1) + log_det)
+
+
+def regressors_only(design: Design) -> Design:
+    """The same regressors with an intercept, and no offset or absorbed effects."""
+    return replace(design, formula=replace(design.formula, intercept=True, offsets=(), absorbed=()))

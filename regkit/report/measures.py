@@ -1,0 +1,27 @@
+"""How each measure of fit is labelled and printed."""
+
+from collections.abc import Callable
+
+from regkit.report.numbers import fixed, number, probability, share
+
+MEASURES: dict[str, tuple[str, Callable[[float], str]]] = {
+    "rsquared": ("R²", share),
+    "rsquared_adj": ("Adjusted R²", share),
+    "rsquared_within": ("Within R²", share),
+    "sigma": ("Residual SE", number),
+    "llf": ("Log-likelihood", fixed),
+    "aic": ("AIC", fixed),
+    "bic": ("BIC", fixed),
+    "loss": ("Loss", number),
+    "deviance": ("Deviance", fixed),
+    "null_deviance": ("Null deviance", fixed),
+    "prsquared": ("Pseudo-R²", share),
+    "llr_pvalue": ("p-value of LR", probability),
+    "dispersion": ("Dispersion", number),
+}
+
+
+def shown_measure(name: str, value: float) -> tuple[str, str]:
+    """A measure that a plug-in names for itself is shown under that name."""
+    label, form = MEASURES.get(name, (name, number))
+    return label, form(value)

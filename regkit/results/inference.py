@@ -1,0 +1,216 @@
+"""What a result has when its estimator supplies scores and bread."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from regkit.errors import check_choice
+from regkit.fit import Fit
+from regkit.inference import adjusted, wald
+from regkit.inference.collinearity import checked_inflation
+from regkit.inference.covariance import with_covariance
+from regkit.inference.hypotheses import read_hypothesis
+from regkit.inference.wald import covariance_of
+from regkit.report.hypotheses import FTest, TTest
+from regkit.report.prediction import Prediction
+from regkit.results.base import Result
+from regkit.runtime import cached_property
+
+
+class InferenceResult(Result):
+    """A result with standard errors, tests and intervals."""
+
+    _holders = "models with standard errors do"
+
+    @classmethod
+    def _serves(cls, fit: Fit) -> bool:
+        return fit.sampling is not None and super()._serves(fit)
+
+    @cached_property
+    def _estimates(self) -> wald.Estimates:
+        return wald.coefficients(self._fit)
+
+    @property
+    def bse(self) -> pd.Series:
+        """The standard errors."""
+        return self._by_coefficient(self._estimates.errors)
+
+    @property
+    def tvalues(self) -> pd.Series:
+        """The coefficients over their standard errors."""
+        return self._by_coefficient(self._estimates.ratios)
+
+    @property
+    def pvalues(self) -> pd.Series:
+        """Two-sided p-values."""
+        return self._by_coefficient(self._estimates.pvalues)
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Confidence intervals, in columns 0 and 1.
+
+        Parameters
+        ----------
+        alpha : float
+            One minus the confidence level.
+
+        Examples
+        --------
+        >>> small.conf_int(0.1).shape
+        (2, 2)
+        """
+        return pd.DataFrame(np.column_stack(self._estimates.interval(alpha)), self._fit.index)
+
+    def cov_params(self) -> pd.DataFrame:
+        """The covariance matrix of the coefficients.
+
+        Examples
+        --------
+        >>> np.allclose(np.diag(small.cov_params()), small.bse**2)
+        True
+        """
+        return pd.DataFrame(
+            wald.coefficient_covariance(self._fit), self._fit.index, self._fit.index
+        )
+
+    @property
+    def cov_type(self) -> str:
+        """The kind of standard errors."""
+        return wald.covariance_of(self._fit).kind
+
+    @property
+    def use_t(self) -> bool:
+        """Whether p-values come from t and F, not from the normal and the chi-square."""
+        return wald.covariance_of(self._fit).use_t
+
+    @property
+    def fvalue(self) -> float:
+        """The F statistic of all slopes, under the fit's covariance."""
+        return wald.overall_test(self._fit).statistic
+
+    @property
+    def f_pvalue(self) -> float:
+        """The p-value of `fvalue`."""
+        return wald.overall_test(self._fit).pvalue
+
+    def get_robustcov_results(
+        self, cov_type: str = "HC1", use_t: bool | None = None, **options: Any
+    ) -> Self:
+        """The same fit under another covariance, without refitting.
+
+        Parameters
+        ----------
+        cov_type : {"nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster", "CR2", "HAC"}
+        use_t : bool, optional
+            False gives normal p-values.
+        **options
+            What ``fit`` takes in `cov_kwds`.
+
+        Examples
+        --------
+        >>> full.get_robustcov_results("cluster", groups="firm").cov_type
+        'cluster'
+        """
+        fit = with_covariance(self._verified, cov_type, options, use_t)
+        return type(self)(fit, self._model)._announced(self._fit.warnings)
+
+    def t_test(self, r_matrix: Any) -> TTest:
+        """Test linear restrictions one at a time.
+
+        Parameters
+        ----------
+        r_matrix : str, list of str, array or (array, array)
+            Equations in the coefficients' names, or R, or (R, q), for ``R @ params = q``.
+
+        Examples
+        --------
+        >>> full.t_test("educ = 2*exper").effect.shape
+        (1,)
+        """
+        return TTest(self._fit, read_hypothesis(self._fit, r_matrix))
+
+    def f_test(self, r_matrix: Any) -> FTest:
+        """Test linear restrictions jointly. They are written as for `t_test`.
+
+        Examples
+        --------
+        >>> full.f_test("C(job)[T.prof] = C(job)[T.service] = 0").df_num
+        2
+        """
+        return FTest(self._fit, read_hypothesis(self._fit, r_matrix))
+
+    def wald_test(self, r_matrix: Any, *, use_f: bool | None = None, scalar: bool = True) -> FTest:
+        """`f_test` under statsmodels' other name. Without `use_f`, the statistic is chi-square.
+
+        `use_f` defaults to `use_t`. Results are always scalars, so `scalar` must be True.
+
+        Examples
+        --------
+        >>> test = full.wald_test("educ = 0, exper = 0", use_f=False)
+        >>> bool(np.isclose(test.statistic, 2 * test.fvalue))
+        True
+        """
+        check_choice("scalar", scalar, (True,))
+        use_f = self.use_t if use_f is None else use_f
+        fit = replace(self._fit, covariance=replace(covariance_of(self._fit), use_t=use_f))
+        return FTest(fit, read_hypothesis(fit, r_matrix), chi_square=not use_f)
+
+    def get_prediction(self, exog: Any = None, *, weights: Any = None) -> Prediction:
+        """Predict with intervals, for the mean and for a new observation.
+
+        Parameters
+        ----------
+        exog : DataFrame or dict, optional
+            The new rows; by default, those used in the fit.
+        weights : str, float, Series or array, optional
+            The new rows' precision weights, unless they have the fit's column of weights.
+
+        Examples
+        --------
+        >>> frame = small.get_prediction({"educ": [12]}).summary_frame(alpha=0.05)
+        >>> bool((frame["obs_ci_lower"] < frame["mean_ci_lower"]).all())
+        True
+        """
+        return Prediction(self._fit, exog, weights)
+
+    def vif(self) -> pd.DataFrame:
+        """Variance inflation by term.
+
+        Returns
+        -------
+        DataFrame
+            ``vif``, generalised for a term of several columns; ``df``; and ``adjusted``, which is
+            ``vif ** (1 / (2 * df))`` and compares across terms.
+
+        Examples
+        --------
+        >>> full.vif()["df"].tolist()
+        [1, 1, 2]
+        """
+        return checked_inflation(self._fit)
+
+    def pairwise(
+        self,
+        by: str | Sequence[str],
+        *,
+        at: Mapping[str, Any] | None = None,
+        adjust: str = "tukey",
+        alpha: float = 0.05,
+    ) -> pd.DataFrame:
+        """The differences between all pairs of `adjusted_means`.
+
+        Parameters
+        ----------
+        by, at, alpha
+            As for `adjusted_means`.
+        adjust : {"tukey", "holm", "bonferroni", "sidak", "none"}
+            For the p-values and intervals. Holm's method has Bonferroni's intervals.
+
+        Examples
+        --------
+        >>> full.pairwise("job").index[0]
+        'clerical - prof'
+        """
+        return adjusted.pairwise(self._verified, by, at, adjust, alpha)

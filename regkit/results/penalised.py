@@ -1,0 +1,103 @@
+"""The results of Ridge, Lasso and the elastic net."""
+
+from typing import Any
+
+import pandas as pd
+
+from regkit.arrays import Array
+from regkit.fit import Fit, Penalty
+from regkit.linear.standardised import standardising
+from regkit.report.plots import estimates
+from regkit.results.base import Result
+from regkit.results.linear import LinearResult
+from regkit.results.members import only_if
+
+
+def _has_grid(fit: Fit) -> bool:
+    return fit.penalty is not None and len(fit.penalty.alphas) > 1
+
+
+_GRID = "a penalised fit over several penalties does"
+
+
+class PenalisedResult(Result):
+    """A result with a penalty, and its path."""
+
+    _holders = "a penalised fit, as of Ridge or Lasso, does"
+
+    @classmethod
+    def _serves(cls, fit: Fit) -> bool:
+        return fit.penalty is not None and super()._serves(fit)
+
+    @property
+    def _penalty(self) -> Penalty:
+        assert self._fit.penalty is not None
+        return self._fit.penalty
+
+    @property
+    def _scales(self) -> Array:
+        """What standardises each slope."""
+        raise NotImplementedError
+
+    @property
+    def lam(self) -> float:
+        """The penalty, on the scale of the residual sum of squares."""
+        return self._penalty.lam
+
+    @property
+    def alpha(self) -> float:
+        """The penalty, on scikit-learn's scale."""
+        return self._penalty.alpha
+
+    @property
+    def converged(self) -> bool:
+        """Whether every solution on the penalty path meets the optimality conditions."""
+        return self._penalty.converged
+
+    @property
+    def path(self) -> pd.DataFrame:
+        """The coefficients at each alpha, from the largest down."""
+        penalty = self._penalty
+        return pd.DataFrame(
+            penalty.path, pd.Index(penalty.alphas, name="alpha"), self._fit.design.index, copy=True
+        )
+
+    @property
+    def cv(self) -> pd.DataFrame | None:
+        """The cross-validated ``mean_error`` and ``std_error`` of each ``alpha``, if computed."""
+        penalty = self._penalty
+        if penalty.errors is None:
+            return None
+        return pd.DataFrame(
+            dict(zip(["alpha", "mean_error", "std_error"], [penalty.alphas, *penalty.errors]))
+        )
+
+    @only_if(_has_grid, _GRID)
+    def plot_path(self, ax: Any = None) -> Any:
+        """The standardised coefficients of a penalised fit at each penalty.
+
+        Examples
+        --------
+        >>> rk.Ridge("wage ~ educ + exper", data).fit().plot_path().get_xscale()
+        'log'
+        """
+        return estimates.path(self._fit, self._scales, ax)
+
+    @only_if(_has_grid, _GRID)
+    def plot_cv(self, ax: Any = None) -> Any:
+        """The cross-validated error of a penalised fit at each penalty.
+
+        Examples
+        --------
+        >>> rk.Ridge("wage ~ educ + exper", data).fit().plot_cv().get_xlabel()
+        'alpha'
+        """
+        return estimates.validation_curve(self._fit, ax)
+
+
+class PenalisedLinearResult(PenalisedResult, LinearResult):
+    """The result of penalised least squares."""
+
+    @property
+    def _scales(self) -> Array:
+        return standardising(self._fit)
