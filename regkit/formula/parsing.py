@@ -1,5 +1,6 @@
 """From a formula's text to its terms, refusing what would silently mean something else."""
 
+import ast
 import itertools
 import re
 from collections.abc import Collection, Iterable, Sequence
@@ -38,6 +39,13 @@ class Formula:
     absorbed: tuple[Term, ...] = ()
     dotted: tuple[str, ...] = ()  # the columns in use that only ``.`` names
     row_numbers: tuple[str, ...] = ()  # the columns that ``.`` left out as a saved index
+    # For each absorbed term, the variables on which each level has a slope; () if none has any.
+    slopes: tuple[Term, ...] = ()
+
+    @cached_property
+    def numeric(self) -> tuple[int, ...]:
+        """The variables that must each be one column of numbers."""
+        return (0, *self.offsets, *itertools.chain(*self.slopes))
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
@@ -106,6 +114,12 @@ class Formula:
     def spelt(self, terms: Iterable[Term]) -> list[str]:
         return [":".join(enclosed(self.expressions[i]) for i in term) for term in terms]
 
+    def spelt_absorbed(self) -> list[str]:
+        return [
+            term + f"[{', '.join(self.expressions[i].source for i in slopes)}]" * bool(slopes)
+            for term, slopes in zip(self.spelt(self.absorbed), self.slopes or itertools.repeat(()))
+        ]
+
     def written(self, response: str | None = None, extra: str | None = None) -> str:
         """The formula as text, perhaps with another response or one more term."""
         right = self.spelt([*self.terms, *((i,) for i in self.offsets)]) + (
@@ -113,7 +127,7 @@ class Formula:
         )
         if not self.absorbed:
             right = right or ["1"] if self.intercept else ["0", *right]
-        absorbed = f" | {' + '.join(self.spelt(self.absorbed))}" if self.absorbed else ""
+        absorbed = f" | {' + '.join(self.spelt_absorbed())}" if self.absorbed else ""
         return f"{response or enclosed(self.expressions[0])} ~ {' + '.join(right) or 1}{absorbed}"
 
 
@@ -128,7 +142,7 @@ def enclosed(expression: Expression, brackets: str = "{}") -> str:
 def _compacted(formula: Formula) -> Formula:
     """Without the expressions that no term uses."""
     used = {0: None, **{i: None for term in (*formula.terms, *formula.absorbed) for i in term}}
-    used.update(dict.fromkeys(formula.offsets))
+    used.update(dict.fromkeys(formula.numeric))
     new = {old: place for place, old in enumerate(used)}
     columns = {name for i in used for name in formula.expressions[i].columns}
     return replace(
@@ -137,6 +151,7 @@ def _compacted(formula: Formula) -> Formula:
         terms=tuple(tuple([new[i] for i in term]) for term in formula.terms),
         offsets=tuple(new[i] for i in formula.offsets),
         absorbed=tuple(tuple(new[i] for i in term) for term in formula.absorbed),
+        slopes=tuple(tuple(new[i] for i in term) for term in formula.slopes),
         dotted=tuple(name for name in formula.dotted if name in columns),
     )
 
@@ -247,7 +262,30 @@ class _Parser(Expander):
             )
         return variables[0], parts[0], parts[1] if bars else None
 
-    def absorbed(self, tokens: list[tuple[str, str]]) -> tuple[Term, ...]:
+    def with_slopes(self, kind: str, masked: str) -> tuple[tuple[str, str], list[Expression]]:
+        """``firm[year]`` as the token of ``firm``, and the variables in its brackets."""
+        if kind != "python" or not masked.endswith("]"):
+            return (kind, masked), []
+        try:
+            tree = ast.parse(masked.strip().replace("^", "**"), mode="eval").body
+        except SyntaxError as error:
+            raise self.refuse("write absorbed slopes as in firm[year] or firm[x, z].") from error
+        if not isinstance(tree, ast.Subscript) or getattr(tree.value, "attr", "") == "str":
+            return (kind, masked), []
+        if isinstance(tree.slice, ast.List):
+            raise self.refuse("absorbed slopes come with intercepts. Write them as firm[year].")
+
+        def token(node: ast.expr) -> tuple[str, str]:
+            return "name" if isinstance(node, ast.Name) else "python", ast.unparse(node)
+
+        items = tree.slice.elts if isinstance(tree.slice, ast.Tuple) else [tree.slice]
+        slopes = [self.variable(*token(item)) for item in items]
+        if not slopes or any(e.role or not e.columns for e in slopes):
+            raise self.refuse("an absorbed slope is on a numeric column, as in firm[year].")
+        return token(tree.value), slopes
+
+    def absorbed(self, tokens: list[tuple[str, str]]) -> tuple[tuple[Term, ...], tuple[Term, ...]]:
+        """The terms after the bar, and their slopes."""
         if any(kind in ("operator", "value") and text not in "+:" for kind, text in tokens):
             raise self.refuse("join absorbed effects with +, and combine two as firm:year.")
 
@@ -259,13 +297,29 @@ class _Parser(Expander):
                 expression = replace(expression, implied=True)
             return self.add(expression)
 
-        terms = [term for term in self.terms(tokens).values() if term]
-        return tuple(tuple(as_levels(self.expressions[i]) for i in term) for term in terms)
+        found: dict[frozenset[int], tuple[Term, list[int]]] = {}
+        parts = [self.with_slopes(*token) for token in tokens]
+        if any(slopes for _, slopes in parts) and ("context", "(") in tokens:
+            raise self.refuse("write absorbed slopes without round brackets, as in a:b[x] + c[x].")
+        terms = self.terms([token for token, _ in parts]).values()
+        for term in (tuple(as_levels(self.expressions[i]) for i in t) for t in terms if t):
+            found.setdefault(frozenset(term), (term, []))
+        for _, run in itertools.groupby(parts, lambda part: part[0] == ("operator", "+")):
+            factors, brackets = zip(*run)
+            if slopes := list(itertools.chain(*brackets)):
+                (term,) = filter(None, self.terms(factors).values())
+                self.named.update(name for e in slopes for name in e.columns)
+                key = frozenset(as_levels(self.expressions[i]) for i in term)
+                found[key][1].extend(map(self.add, slopes))
+        each = tuple(tuple(dict.fromkeys(slopes)) for _, slopes in found.values())
+        for term in each:
+            self.check_term(term, self.expressions[0])
+        return tuple(term for term, _ in found.values()), each if any(each) else ()
 
     def formula(self, reserved: Collection[str]) -> Formula:
         response, right, after_bar = self.split()
         self.add(response)
-        absorbed = () if after_bar is None else self.absorbed(after_bar)
+        absorbed, slopes = ((), ()) if after_bar is None else self.absorbed(after_bar)
         free = []
         if ("value", ".") in right:
             offsets = [self.variable(*t) for t in right if t[0] == "python" and "offset" in t[1]]
@@ -291,7 +345,7 @@ class _Parser(Expander):
                 " ".join(self.text.split()) if "\n" in self.text else self.text.strip(),
                 tuple(self.expressions), intercept, tuple(terms),
                 tuple(term[0] for term in offset_terms), absorbed,
-                tuple(name for name in free if name not in self.named),
+                tuple(name for name in free if name not in self.named), slopes=slopes,
             )
         )  # fmt: skip
 
@@ -327,15 +381,15 @@ def updated(formula: Formula, text: str) -> str:
     def filled(part: str, old: str) -> str:
         return old.join(map(masks.reveal, _DOT.split(part.strip())))
 
-    def with_terms(part: str, terms: Sequence[Term]) -> str:
-        old = " + ".join(formula.spelt(terms)) or "1"
+    def with_terms(part: str, terms: Sequence[str]) -> str:
+        old = " + ".join(terms) or "1"
         leads = re.fullmatch(r"\s*\.\s*([-+].*)?", part, re.DOTALL) and len(_DOT.findall(part)) == 1
         return filled(part, old if leads or len(terms) < 2 else f"({old})")
 
     depths = itertools.accumulate((c in "([{") - (c in ")]}") for c in right)
     bar = next((i for i, depth in enumerate(depths) if right[i] == "|" and not depth), None)
     regressors, absorbed = (right, ".") if bar is None else (right[:bar], right[bar + 1 :])
-    parts = [with_terms(regressors, formula.terms)]
+    parts = [with_terms(regressors, formula.spelt(formula.terms))]
     if _DOT.search(regressors):  # these stay outside any product with the dot
         no_intercept = not (formula.intercept or formula.absorbed)
         parts[:0] = ["0"] * no_intercept + formula.spelt((i,) for i in formula.offsets)
@@ -343,7 +397,7 @@ def updated(formula: Formula, text: str) -> str:
     if not formula.absorbed:
         absorbed = re.sub(r"^\s*\.\s*(\+|$)", "", absorbed)
     if absorbed:
-        right += f" | {with_terms(absorbed, formula.absorbed)}"
+        right += f" | {with_terms(absorbed, formula.spelt_absorbed())}"
     response = enclosed(formula.expressions[0], "{}" if left.strip() in ("", ".") else "()")
     return f"{filled(left.strip() or '.', response)} ~ {right}"
 

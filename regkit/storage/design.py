@@ -24,7 +24,7 @@ from regkit.storage.values import decode, decoded, encode, fields
 _Terms = tuple[tuple[int, ...], ...]
 _FORMULA = {
     "text": str, "intercept": bool, "terms": _Terms, "offsets": tuple[int, ...], "absorbed": _Terms,
-    "row_numbers": tuple[str, ...],
+    "row_numbers": tuple[str, ...], "slopes": _Terms,
 }  # fmt: skip
 _VARIABLE = {
     "facts": dict[str, object], "levels": list[columns.Level] | None,
@@ -140,11 +140,14 @@ def loaded_design(saved: Mapping[str, Any], functions: Mapping[str, object]) -> 
             f"The model's formula calls {listing(missing)}, which a file cannot hold. If that is "
             f"your own function, pass it: rk.load(path, functions={{{missing[0]!r}: ...}})."
         )
-    parts = _checked(decoded({"row_numbers": encode(())} | dict(saved), [*_FORMULA]), _FORMULA)
+    since_version_1 = dict.fromkeys(("row_numbers", "slopes"), encode(()))
+    parts = _checked(decoded(since_version_1 | dict(saved), [*_FORMULA]), _FORMULA)
     formula = Formula(expressions=expressions, **parts)
-    places = {i for term in (*formula.terms, *formula.absorbed, formula.offsets) for i in term}
+    places = {i for term in (*formula.terms, *formula.absorbed, formula.numeric[1:]) for i in term}
     if places != set(range(1, len(variables))) or not all((*formula.terms, *formula.absorbed)):
         raise ValueError("its terms do not match its variables")
+    if len(formula.slopes) not in (0, len(formula.absorbed)):
+        raise ValueError("its slopes do not match its absorbed effects")
     if not all(saved["kinds"].get(name) in _KINDS for name in formula.columns):
         raise ValueError("it lacks the kind of a column")
     scope.update({name: held(name, functions[name], formula) for name in needed})
