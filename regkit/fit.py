@@ -124,10 +124,17 @@ class SavedRows(Record):
     shift: Array
     weights: str | None
     variances: bool
+    frequencies: str | None = None
 
     @property
     def reader(self) -> Reader:
-        return Reader(self.design.formula, self.design.scope, self.weights, self.variances)
+        return Reader(
+            self.design.formula,
+            self.design.scope,
+            self.weights,
+            self.variances,
+            frequencies=self.frequencies,
+        )
 
     def verify(self) -> None:
         """There are no rows to have changed."""
@@ -192,7 +199,7 @@ class Fit(Record):
 
     def __post_init__(self) -> None:
         if not self.nobs:
-            object.__setattr__(self, "nobs", self.source.ledger.used)
+            object.__setattr__(self, "nobs", self.source.ledger.nobs)
 
     @property
     def design(self) -> Design:
@@ -340,6 +347,7 @@ class Fit(Record):
                 source.shift,
                 reader.weights,
                 reader.variances,
+                reader.frequencies,
             ),
             predictor=replace(self.predictor, absorbed=effects),
         )

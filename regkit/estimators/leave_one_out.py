@@ -10,6 +10,7 @@ from regkit.estimators.penalty_path import Path, Problem, Settings
 from regkit.linalg.block import Block
 from regkit.linalg.factor import squared_norms
 from regkit.runtime import progress
+from regkit.sample.folds import refuse_frequencies
 from regkit.sample.protocol import Sample
 from regkit.sample.reduction import factor_of, wide_rows
 from regkit.sample.rows import Rows
@@ -93,6 +94,7 @@ def _by_downdating(sample: Sample, problem: Problem, alphas: Array) -> Any:
 
 def left_one_out(sample: Sample, problem: Problem, alphas: Array, path: Path) -> Array:
     """The mean error of each penalty, and its standard error."""
+    refuse_frequencies(sample)
     if sample.count < 2:
         raise RegkitError("Leaving one row out needs at least 2 rows.")
     if problem.settings.standardize:

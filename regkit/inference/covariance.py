@@ -115,7 +115,7 @@ def _row_meat(power: int, fit: Fit) -> tuple[Array, list[tuple[str, Array]]]:
         _ = absorption_of(fit).leverage  # once, before the threads need it
 
     def meat(part: range) -> Array:
-        blocks = (scores.of(*item, power, leverage) for item in rows.blocks(part))
+        blocks = (scores.independent(*item, power, leverage) for item in rows.blocks(part))
         return cross_products(blocks, scores.width)
 
     return np.sum(list(rows.over_parts(meat)), axis=0), scores.exact_rows
@@ -126,5 +126,7 @@ def _heteroskedastic(fit: Fit, kind: str) -> Covariance:
     meat, exact = fit.reduce(PURPOSE, of_rows, add_each)
     if kind == "HC1" and fit.df_resid > 0:
         informative = informative_rows(fit)
-        meat *= (fit.nobs if informative is None else len(informative)) / fit.df_resid
+        meat *= (
+            fit.nobs - (0 if informative is None else fit.rows.count - len(informative))
+        ) / fit.df_resid
     return Scores(fit).covariance(f"{kind}, robust to unequal variance", meat, exact)

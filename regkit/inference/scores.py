@@ -11,6 +11,7 @@ from regkit.errors import listing
 from regkit.fit import Covariance, Fit
 from regkit.inference.fixed_effects import absorption_of
 from regkit.inference.projection import leverage_rounding, raw_products_suffice
+from regkit.linalg.absorption import Absorption
 from regkit.linalg.block import Block
 from regkit.linalg.factor import squared_norms
 
@@ -34,22 +35,38 @@ class Scores:
         self.width = self.basis.shape[0 if self.raw else 1]
         self.exact: dict[int, Array] = {}
 
-    def of(self, where: slice, block: Block, power: int = 0, leverage: Any = None) -> Block:
-        """With `power`, residuals are divided by ``(1 - leverage(block)) ** (power / 2)``."""
-        fit = self.fit
+    def of(self, where: slice, block: Block) -> Block:
+        """Each row's score, which is the sum of its observations' own."""
+        block, residuals = self.sampling.scores(self.fit, where, block)
+        if len(suspects := self._vanishing(residuals)):
+            self._left(where.start + suspects, block[suspects].times(self.basis))
+        return self._scaled(block, residuals)
+
+    def independent(self, where: slice, block: Block, power: int, leverage: Any) -> Block:
+        """Scores whose squares add up to those of the observations, with each residual divided by
+        ``(1 - leverage(block)) ** (power / 2)``."""
+        fit, counts = self.fit, self.fit.rows.frequencies
+        if not power:
+            return (
+                self.of(where, block)
+                if counts is None
+                else self.of(where, block).scale(counts[where] ** -0.5)
+            )
         block, residuals = self.sampling.scores(fit, where, block)
-        if power:
-            absorbed = absorption_of(fit).leverage[where] if fit.absorbed else 0
-            left = 1 - leverage(block) - absorbed
-            suspects = np.flatnonzero(left < _SUSPECT)
-        else:
-            suspects = self._vanishing(residuals)
-        if len(suspects):
-            closer = self._left(where.start + suspects, block[suspects].times(self.basis))
-            if power:
-                left[suspects] = closer
-        if power:
-            residuals /= left if power == 2 else np.sqrt(left)
+        own = (
+            leverage(block) + absorption_of(fit).leverage[where]
+            if fit.absorbed
+            else leverage(block)
+        )
+        left = 1 - (own if counts is None else own / counts[where])
+        if len(suspects := np.flatnonzero(left < _SUSPECT)):
+            left[suspects] = self._left(where.start + suspects, block[suspects].times(self.basis))
+        residuals /= left if power == 2 else np.sqrt(left)
+        return self._scaled(
+            block, residuals if counts is None else residuals / np.sqrt(counts[where])
+        )
+
+    def _scaled(self, block: Block, residuals: Array) -> Block:
         return (block if self.raw else Block(block.times(self.basis))).scale(residuals)
 
     def _vanishing(self, residuals: Array) -> Array:
@@ -67,6 +84,8 @@ class Scores:
         if fit.absorbed:
             left[telling] -= absorption_of(fit).leverage_of(rows[telling])
             left[~telling] = 0.0  # the effects alone fit these, and no slope depends on them
+        if (counts := fit.rows.frequencies) is not None:
+            left = 1 - (1 - left) / counts[rows]
         exact = left < leverage_rounding(fit)
         self.exact.update(zip(rows[exact & telling].tolist(), q[exact & telling]))
         return np.where(exact, np.inf, left)
@@ -101,4 +120,8 @@ class Scores:
 def informative_rows(fit: Fit) -> Array | None:
     """The rows that are not singletons of absorbed effects, or None if that is all of them."""
     alone = absorption_of(fit).singletons if fit.absorbed else None
+    if alone is not None and alone.any() and (counts := fit.rows.frequencies) is not None:
+        absorption = absorption_of(fit)  # one more copy of a repeated row keeps it company
+        twice = [np.append(codes, codes[counts > 1]) for codes in absorption.codes]
+        alone = Absorption(twice, absorption.sizes, None).singletons[: len(counts)]
     return np.flatnonzero(~alone) if alone is not None and alone.any() else None

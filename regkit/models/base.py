@@ -38,6 +38,8 @@ class Estimator:
         From pandas, polars or Dask; or an Arrow table, or a dict of columns.
     weights : str, Series or array, optional
         Precision weights. Rows of weight zero are left out.
+    frequencies : str, Series or array, optional
+        How many observations each row stands for. The fit is that of the repeated rows.
     subset : str, Series or array, optional
         True for the rows to use, or their index labels.
     missing : {"drop", "raise"}, optional
@@ -62,6 +64,7 @@ class Estimator:
         data: Any,
         *,
         weights: Any = None,
+        frequencies: Any = None,
         subset: Any = None,
         missing: str | None = None,
         context: Mapping[str, Any] | None = None,
@@ -71,16 +74,19 @@ class Estimator:
         if missing is not None:
             check_choice("missing", missing, ("drop", "raise"))
         table, filters = open_data(formula, data), []
-        if isinstance(weights, str):
-            table = table.attach(weights, "weights")[0]
+        given = {"weights": weights, "frequencies": frequencies}
+        for role, value in given.items():
+            if isinstance(value, str):
+                table = table.attach(value, role)[0]
         if subset is not None:
             table, name = attach_subset(table, subset)
             filters.append((name, "outside the subset"))
         reader = Reader(*bind(table, formula, context, self), filters=tuple(filters))
-        if weights is not None and not isinstance(weights, str):
-            table, weights = attach_weights(table, weights, reader)
+        for role, value in given.items():
+            if value is not None and not isinstance(value, str):
+                table, given[role] = attach_weights(table, value, role, reader)
         self._table, self._missing = table, missing
-        self._reader = replace(reader, weights=weights)
+        self._reader = replace(reader, **given)
 
     def _refuse_keywords(self, unknown: Mapping[str, object]) -> None:
         for name in unknown:
@@ -176,7 +182,7 @@ class Estimator:
         sample = read(self._reader, self._table)
         if sample.ledger.reasons:
             sample.ledger.check_missing(self._missing, self._reader.formula.dotted)
-        sample.design.check(sample.count, wide=True)
+        sample.design.check(sample.nobs, wide=True)
         return sample
 
     def _fit(self) -> Fit:

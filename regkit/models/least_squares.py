@@ -1,6 +1,5 @@
 """OLS, WLS and GLS."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -28,8 +27,8 @@ class OLS(LeastSquares):
     formula : str
         Such as ``"wage ~ educ + C(job)"``. Factors after a ``|`` are absorbed.
     data : DataFrame
-    subset, missing, context
-        As for `Estimator`.
+    **options
+        As for `Estimator`, without ``weights``.
 
     Examples
     --------
@@ -37,20 +36,10 @@ class OLS(LeastSquares):
     ['educ']
     """
 
-    def __init__(
-        self,
-        formula: str,
-        data: Any,
-        *,
-        subset: Any = None,
-        missing: str | None = None,
-        context: Mapping[str, Any] | None = None,
-        **unknown: object,
-    ) -> None:
-        if "weights" in unknown:
+    def __init__(self, formula: str, data: Any, **options: Any) -> None:
+        if "weights" in options:
             raise TypeError("OLS() has no keyword 'weights'. Use rk.WLS.")
-        self._refuse_keywords(unknown)
-        super().__init__(formula, data, subset=subset, missing=missing, context=context)
+        super().__init__(formula, data, **options)
 
 
 class WLS(LeastSquares):
@@ -64,7 +53,7 @@ class WLS(LeastSquares):
         Proportional to one over each error's variance. "feasible" estimates them, from a
         regression of the log squared residuals on the regressors.
     **options
-        ``subset``, ``missing`` and ``context``, as for `Estimator`.
+        As for `Estimator`.
 
     Examples
     --------
@@ -99,7 +88,7 @@ class GLS(LeastSquares):
         The errors' covariance up to a factor: a matrix with a row and column for each row of the
         data, its diagonal (which may be a column's name), or `AR1`.
     **options
-        ``subset``, ``missing`` and ``context``, as for `Estimator`.
+        As for `Estimator`.
 
     Examples
     --------

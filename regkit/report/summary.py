@@ -42,6 +42,9 @@ def _details(fit: Fit) -> list[str]:
     if (reader := fit.source.reader).weights is not None and "Weights" not in dict(fit.details):
         name = "given" if reader.weights == "(weights)" else reader.weights
         lines.append(f"{'Error variances' if reader.variances else 'Precision weights'}: {name}")
+    if reader.frequencies is not None:
+        name = "given" if reader.frequencies == "(frequencies)" else reader.frequencies
+        lines.append(f"Frequencies: {name}, for {counted(fit.source.ledger.used, 'distinct row')}")
     if fit.absorbed:
         sizes = [
             f"{formula.label(t)} ({len(k):,})" for t, k in zip(formula.absorbed, fit.absorbed.keys)

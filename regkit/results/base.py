@@ -166,7 +166,7 @@ class Result:
     def weights(self) -> pd.Series:
         """Each row's weight, on the data's whole index; NaN for rows left out."""
         rows = self._verified.source.in_memory("Listing weights")
-        values = spread_out(rows.weights, rows.positions, len(rows.table), np.nan)
+        values = spread_out(rows.precisions, rows.positions, len(rows.table), np.nan)
         return pd.Series(values, rows.table.index, copy=True)
 
     @part(lambda fit: fit.absorbed, "a fit with absorbed effects does")

@@ -31,6 +31,10 @@ def _fitted(fit: LinearFit) -> Array:
     return fit.rows.response - fit.residuals()
 
 
+def _weighted_residuals(fit: LinearFit) -> Array:
+    return fit.rows.per_observation(fit.whitened_residuals())
+
+
 def _errors_under(kind: str) -> Any:
     doc = f"The standard errors under the {kind} covariance."
     return property(lambda self: self.get_robustcov_results(kind).bse, doc=doc)
@@ -84,7 +88,7 @@ class LinearResult(Result):
     @property
     def wresid(self) -> pd.Series:
         """The residuals after weighting or whitening."""
-        return self._by_row(LinearFit.whitened_residuals, "Computing residuals")
+        return self._by_row(_weighted_residuals, "Computing residuals")
 
     @property
     def resid_pearson(self) -> pd.Series:

@@ -116,6 +116,7 @@ class Folds:
                 make = sample.shuffled(self.count, seed)
             else:
                 rows = sample.in_memory("Leaving one row out at a time")
+                refuse_frequencies(sample)
                 make = rows.as_column(np.arange(rows.count))
             self.description = (
                 f"{self.count} shuffled folds, seed {seed}" if rule.cv else "leave-one-out"
@@ -170,3 +171,11 @@ def summarised(warnings: Sequence[Sequence[str]]) -> list[str]:
 
 def fold_ids(rows: Rows) -> Array:
     return rows.used(rows.table.column(_FOLD).numbers)
+
+
+def refuse_frequencies(sample: Sample) -> None:
+    if sample.reader.frequencies is not None:
+        raise RegkitError(
+            "With frequencies, leaving one observation out would train on its own copies. Give cv "
+            "a number of folds, which keep each row whole."
+        )

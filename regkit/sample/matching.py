@@ -28,7 +28,7 @@ def _rows_differ(a: Sample, b: Sample) -> RegkitError:
         f"In {s.design.formula.text[:60]!r}, {s.ledger} " for s in (a, b) if s.ledger.reasons
     ]
     return RegkitError(
-        f"The models were fitted on different rows ({a.count:,} and {b.count:,}). "
+        f"The models were fitted on different rows ({a.nobs:,} and {b.nobs:,}). "
         f"{''.join(ledgers)}To refit them on the rows they share, pass common_rows=True."
     )
 
@@ -36,7 +36,7 @@ def _rows_differ(a: Sample, b: Sample) -> RegkitError:
 def matching_order(a: Sample, b: Sample) -> Array | None:
     """Refuse unless rows and response agree. If the order differs, give the positions of the
     second sample's rows among the first's."""
-    if a.count != b.count:
+    if (a.count, a.nobs) != (b.count, b.nobs):
         raise _rows_differ(a, b)
     if isinstance(a, Rows) and isinstance(b, Rows):
         same_places = a.positions is b.positions or np.array_equal(a.places, b.places)
@@ -70,7 +70,10 @@ def matching_order(a: Sample, b: Sample) -> Array | None:
 def same_weights(a: Sample, b: Sample, order: Array | None) -> bool:
     """Whether both weight or whiten their rows alike."""
     if not (isinstance(a, Rows) and isinstance(b, Rows)):
-        return (a.reader.weights, a.reader.variances) == (b.reader.weights, b.reader.variances)
+        return all(
+            getattr(a.reader, n) == getattr(b.reader, n)
+            for n in ("weights", "variances", "frequencies")
+        )
     if a.whitening or b.whitening:
         probe = np.random.default_rng(0).normal(size=(a.count, 2))
         pair = a.weigh(probe), b.weigh(probe if order is None else probe[order])

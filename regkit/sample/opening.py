@@ -67,14 +67,16 @@ def attach_subset(table: AnyTable, subset: Any) -> tuple[AnyTable, str]:
     return table.attach(subset, "subset")
 
 
-def attach_weights(table: AnyTable, weights: Any, reader: Reader) -> tuple[AnyTable, str]:
+def attach_weights(
+    table: AnyTable, weights: Any, role: str, reader: Reader
+) -> tuple[AnyTable, str]:
     if isinstance(table, DaskTable):
-        return table.attach(weights, "weights")
+        return table.attach(weights, role)
     if isinstance(weights, numbers.Real):
         weights = np.full(len(table), weights)
     # Weights made from an earlier fit cover only the rows that it used.
     used = reader.select(table)[0] if np.shape(weights) != (len(table),) else None
-    return table.attach(weights, "weights", used)
+    return table.attach(weights, role, used)
 
 
 def trimmed(table: AnyTable, reader: Reader) -> AnyTable:

@@ -139,7 +139,7 @@ class _Checksum:
             rows = Rows.of_design(self.reader, rows.table, self.design, self.shift)
         if not rows.count:
             return np.zeros(2)
-        return np.array([rows.count, rows.total(lambda _, b: np.square(b.times(self.mix)).sum())])
+        return np.array([rows.nobs, rows.total(lambda _, b: np.square(b.times(self.mix)).sum())])
 
     def check(self, found: Array) -> None:
         if not (np.abs(found - self.expected) <= _SUMS_AGREE).all():
@@ -242,6 +242,10 @@ class Partitions:
     def count(self) -> int:
         return self.ledger.used
 
+    @property
+    def nobs(self) -> int:
+        return self.ledger.nobs
+
     @cached_property
     def log_det(self) -> float:
         return self.reduce(operator.attrgetter("log_det"))
@@ -260,7 +264,7 @@ class Partitions:
     @cached_property
     def moments(self) -> Moments:
         moments = self.reduce(operator.attrgetter("moments"))
-        if moments.count != self.count:
+        if moments.count != self.nobs:
             raise _changed()
         if self.checksum is None and self.reweighting is None:
             self.checksum = _Checksum.of(self.reader, self.design, moments)

@@ -120,7 +120,13 @@ def _profile(rows: Rows, name: str, users: Sequence[int]) -> Profile:
     ):
         by_level = _examples(rows, name, rows.values[users[0]][0])
     examples = column.series.iloc[ends if rows.positions is None else rows.positions[ends]]
-    return Profile(examples, rows.count, float(x.mean(dtype=float)), two_valued, by_level)
+    return Profile(
+        examples,
+        rows.nobs,
+        float(np.average(x.astype(float, copy=False), weights=rows.frequencies)),
+        two_valued,
+        by_level,
+    )
 
 
 def _profiles(names: Sequence[str], rows: Rows) -> list[Profile]:

@@ -24,8 +24,8 @@ class Sample(Protocol):
 
     Attributes
     ----------
-    count : int
-        The number of rows.
+    count, nobs : int
+        The number of rows, and of the observations that they stand for by their frequencies.
 
     Examples
     --------
@@ -43,6 +43,9 @@ class Sample(Protocol):
 
     @property
     def count(self) -> int: ...
+
+    @property
+    def nobs(self) -> int: ...
 
     @property
     def ledger(self) -> Ledger: ...

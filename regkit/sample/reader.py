@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from regkit.arrays import Array
-from regkit.data.columns import FLAG, NUMBER
+from regkit.data.columns import FLAG, NUMBER, taken
 from regkit.data.levels import disguise
 from regkit.data.table import Table
 from regkit.errors import RegkitError, counted, listing, shown
@@ -21,6 +21,7 @@ from regkit.records import Record
 
 # With smaller shares of complete rows, a fit warns, and one of a dot is refused.
 _FEW, _TOO_FEW = 0.5, 0.1
+_GIVEN = {"(weights)": "weight", "(frequencies)": "frequency"}
 
 
 @dataclass(frozen=True)
@@ -30,10 +31,20 @@ class Ledger(Record):
     rows: int = 0
     used: int = 0
     reasons: Mapping[str, int] = field(default_factory=dict)
+    repeats: int = 0  # how many more observations the rows used stand for, by their frequencies
+
+    @property
+    def nobs(self) -> int:
+        return self.used + self.repeats
 
     def __add__(self, other: "Ledger") -> "Ledger":
         reasons = Counter(self.reasons) + Counter(other.reasons)
-        return Ledger(self.rows + other.rows, self.used + other.used, dict(reasons))
+        return Ledger(
+            self.rows + other.rows,
+            self.used + other.used,
+            dict(reasons),
+            self.repeats + other.repeats,
+        )
 
     def __str__(self) -> str:
         ranked = sorted(self.reasons.items(), key=lambda item: -item[1])
@@ -99,10 +110,11 @@ class Reader:
     variances: bool = False  # whether that column holds the weights' reciprocals
     filters: tuple[tuple[str, str], ...] = ()  # true/false columns, and why each excludes rows
     defaults: Mapping[str, float] = field(default_factory=dict)
+    frequencies: str | None = None  # a column of how many observations each row stands for
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return self.formula.columns + (() if self.weights is None else (self.weights,))
+        return self.formula.columns + tuple(filter(None, (self.weights, self.frequencies)))
 
     @property
     def needs(self) -> tuple[str, ...]:
@@ -132,17 +144,43 @@ class Reader:
             exclude(table.column(name).numbers != 1, reason)
             wanted = None if out is None else ~out
         for name, missing in table.missing(self.columns).items():
-            exclude(missing, f"missing {'weight' if name == '(weights)' else name}")
+            exclude(missing, f"missing {_GIVEN.get(name, name)}")
         if self.weights is not None:
             exclude(self.checked_weights(table, out) == 0, "zero weight")
+        if self.frequencies is not None:
+            counts = self.checked_frequencies(table, out)
+            exclude(counts == 0, "zero frequency")
         positions = None if out is None else np.flatnonzero(~out)
-        return positions, Ledger(
-            len(table), len(table if positions is None else positions), reasons
-        )
+        used = len(table if positions is None else positions)
+        nobs = used if self.frequencies is None else int(taken(counts, positions).sum(dtype=float))
+        return positions, Ledger(len(table), used, reasons, nobs - used)
 
-    def checked_weights(self, table: Table, out: Array | None) -> Array:
+    def counts(self, table: Table, positions: Array | None) -> Array | None:
+        if self.frequencies is None:
+            return None
+        return taken(table.column(self.frequencies).numbers, positions).astype(float, copy=False)
+
+    def checked_frequencies(self, table: Table, out: Array | None) -> Array:
+        values = replace(self, weights=self.frequencies, variances=False).checked_weights(
+            table, out, "frequencies"
+        )
+        fractional = (
+            np.floor(values) < values
+            if values.dtype.kind == "f"
+            else np.zeros(len(values), dtype=bool)
+        )
+        if (fractional := fractional if out is None else fractional & ~out).any():
+            row = int(fractional.argmax())
+            raise RegkitError(
+                f"frequencies must be whole numbers, but row {table.label(row)} has "
+                f"{shown(values[row])}. For sampling weights, use weights= with a robust "
+                "covariance."
+            )
+        return values
+
+    def checked_weights(self, table: Table, out: Array | None, what: str = "weights") -> Array:
         assert self.weights is not None
-        column, what = table.column(self.weights), "sigma" if self.variances else "weights"
+        column, what = table.column(self.weights), "sigma" if self.variances else what
         if column.kind not in (NUMBER, FLAG):
             hint = disguise(column.name, column.coded.levels[:500]) or "Give a numeric column"
             raise RegkitError(f"{what} must be numbers, not {column.kind} values. {hint}.")

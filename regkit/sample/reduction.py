@@ -85,7 +85,9 @@ def _coded_rows(rows: Rows, raw: Array, coding: Coding, intercept: bool) -> tupl
     if noise is None:
         noise = _noise(np.sqrt(squared_norms(raw.T)), rows.shift, len(raw))
     sums = np.einsum("i,ij->j", raw[:, 0], raw)
-    return coding.columns(raw), _columns(coding, sums, rows.shift, noise, intercept, len(raw))
+    return coding.columns(raw), _columns(
+        coding, sums, rows.shift, noise, intercept, round(len(raw) * rows.nobs / rows.count)
+    )
 
 
 def factor_of_rows(rows: Rows, raw: Array) -> Factor:

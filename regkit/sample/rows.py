@@ -131,9 +131,10 @@ class Rows(Scanner):
         return Rows(reader, table, design, values, positions, ledger)
 
     def at_positions(self, positions: Array) -> "Rows":
-        return self.changed(
-            positions=positions, ledger=Ledger(len(self.table), len(positions))
-        ).under(self)
+        counts = self.frequencies_at(positions)
+        repeats = 0 if counts is None else int(counts.sum()) - len(positions)
+        ledger = Ledger(len(self.table), len(positions), {}, repeats)
+        return self.changed(positions=positions, ledger=ledger).under(self)
 
     def under(self, other: Any) -> "Rows":
         if other.design is not self.design:
@@ -223,12 +224,32 @@ class Rows(Scanner):
         return self.weights_at(slice(None) if self.positions is None else self.positions)
 
     @cached_property
+    def precisions(self) -> Array | None:
+        """The weights without the frequencies."""
+        return self.precisions_at(self.at(slice(0, self.count)))
+
+    @cached_property
+    def frequencies(self) -> Array | None:
+        return self.frequencies_at(self.at(slice(0, self.count)))
+
+    def per_observation(self, weighted: Array) -> Array:
+        """Weighted values of rows, as those of each observation that a row stands for."""
+        return weighted if self.frequencies is None else (weighted.T / np.sqrt(self.frequencies)).T
+
+    @cached_property
     def log_det(self) -> float:
         if self.whitening is not None:
             return self.whitening.log_det
-        return 0.0 if self.weights is None else -float(np.log(self.weights).sum())
+        if self.precisions is None:
+            return 0.0
+        return -self.nobs * float(np.average(np.log(self.precisions), weights=self.frequencies))
 
     def whiten(self, whitening: Whitening) -> "Rows":
+        if self.frequencies is not None:
+            raise RegkitError(
+                "Correlated errors need each observation's own place, which frequencies do not "
+                "give. Repeat the rows instead."
+            )
         rows, plain = self.under(self), self.matrix(plain=True)
         rows.noise, rows.whitened = whitening.noise(plain, self.shift), whitening.apply(plain)
         rows.whitening = whitening

@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any, NamedTuple, TypeVar
 
@@ -54,7 +54,8 @@ class Batch:
     response : ndarray
     offset : ndarray or float
     weights : ndarray or None
-        The weights that the user gave.
+        The weights that the user gave, times any frequencies.
+    frequencies : ndarray or None
     """
 
     rows: "Scanner"
@@ -75,6 +76,10 @@ class Batch:
     @property
     def weights(self) -> Array | None:
         return self.rows.weights_at(self.rows.at(self.where))
+
+    @property
+    def frequencies(self) -> Array | None:
+        return self.rows.frequencies_at(self.rows.at(self.where))
 
     def index(self, predictor: Predictor) -> Array:
         """The linear predictor of each row, with its offset."""
@@ -113,12 +118,25 @@ class Scanner:
     ) -> None:
         self.reader, self.table, self.design, self.values = reader, table, design, values
         self.positions, self.ledger, self.count = positions, ledger, ledger.used
+        self.nobs = ledger.nobs
+
+    def _numbers(self, name: str | None, at: slice | Array) -> Array | None:
+        return (
+            None if name is None else self.table.column(name).numbers[at].astype(float, copy=False)
+        )
+
+    def precisions_at(self, at: slice | Array) -> Array | None:
+        values = self._numbers(self.reader.weights, at)
+        return 1 / values if values is not None and self.reader.variances else values
+
+    def frequencies_at(self, at: slice | Array) -> Array | None:
+        return self._numbers(self.reader.frequencies, at)
 
     def weights_at(self, at: slice | Array) -> Array | None:
-        if self.reader.weights is None:
-            return None
-        values = self.table.column(self.reader.weights).numbers[at].astype(float, copy=False)
-        return 1 / values if self.reader.variances else values
+        precisions, counts = self.precisions_at(at), self.frequencies_at(at)
+        return (
+            counts if precisions is None else precisions if counts is None else precisions * counts
+        )
 
     @cached_property
     def shift(self) -> Array:
@@ -339,7 +357,7 @@ class Scanner:
         moments = reduce(operator.add, self.over_parts(products))
         if self.reweighting is None:  # a step that overshoots is for its caller to shorten
             self.design.check_range(moments.gram)
-        return moments
+        return moments if self.nobs == self.count else replace(moments, count=self.nobs)
 
     def exact_sums(self, whole: Moments) -> Array:
         """These rows' part of the extended-precision cross-products."""

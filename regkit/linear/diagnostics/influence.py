@@ -23,7 +23,8 @@ class Influence:
     """Leverage and deletion diagnostics, with statsmodels' names.
 
     Arrays have a value for each row used in the fit. Under WLS and GLS they describe deleting
-    the row from that fit, with the weights or the covariance held fixed.
+    the row from that fit, with the weights or the covariance held fixed. With frequencies, they
+    describe deleting one of the row's observations.
 
     Attributes
     ----------
@@ -46,7 +47,7 @@ class Influence:
 
     def __init__(self, fit: LinearFit, quiet: bool = False) -> None:
         self._fit, rows = fit, fit.source.in_memory("Measuring influence")
-        self.index, self._residuals = rows.index, fit.whitened_residuals()
+        self.index, self._residuals = rows.index, rows.per_observation(fit.whitened_residuals())
         if rows.whitening is not None:
             self._residuals = rows.whitening.conditional(self._residuals[:, None])[:, 0]
             leverage = squared_norms(self._rows)
@@ -55,6 +56,8 @@ class Influence:
             leverage = rows.each(lambda _, block: form(block))
         if fit.absorbed:
             leverage += absorption_of(fit).leverage
+        if rows.frequencies is not None:
+            leverage /= rows.frequencies
         self.exact = exact = leverage > 1 - leverage_rounding(fit)
         self.hat_matrix_diag = np.where(exact, 1.0, leverage)
         self._left = np.where(exact, np.nan, 1 - leverage)
@@ -69,7 +72,7 @@ class Influence:
     def _rows(self) -> Array:
         self._fit.source.verify()
         q, whitening = orthonormal_rows(self._fit), self._fit.rows.whitening
-        return q if whitening is None else whitening.conditional(q)
+        return self._fit.rows.per_observation(q) if whitening is None else whitening.conditional(q)
 
     @cached_property
     def resid_studentized_internal(self) -> Array:
@@ -82,7 +85,7 @@ class Influence:
         for row in np.flatnonzero(left < 1e-6 * fit.ssr)[:10]:
             fit.source.verify()
             # The row holds nearly all of the sum of squares, so the difference has lost its digits.
-            dummy = outside(fit, fit.rows.weigh(np.eye(1, fit.nobs, row).T))
+            dummy = outside(fit, fit.rows.weigh(np.eye(1, fit.rows.count, row).T))
             rest = remove(dummy / np.linalg.norm(dummy), fit.whitened_residuals())
             left[row] = rest @ rest
         rounding = 1e-27 * fit.uncentered_tss
@@ -142,7 +145,7 @@ class Influence:
         """The p-values of the studentised residuals, plain and with Bonferroni's correction."""
         studentised = self.resid_studentized_external
         plain = t_pvalue(studentised[rows], self._fit.df_resid - 1)
-        return plain, np.minimum(plain * np.count_nonzero(~np.isnan(studentised)), 1.0)
+        return plain, np.minimum(plain * (self._fit.nobs - np.isnan(studentised).sum()), 1.0)
 
 
 def largest(values: Array, count: int) -> Array:

@@ -77,23 +77,31 @@ def unequal_variance(fit: LinearFit, residuals: Array, fitted: Array) -> tuple[O
     The first's size is the ratio of the residuals' spread in the fifths of the rows with the
     highest and lowest predicted variance; the second's is the share of squares explained.
     """
-    squares = residuals**2 / fit.scale
+    squares, counts = fit.rows.per_observation(residuals) ** 2 / fit.scale, fit.rows.frequencies
     rows = with_response(fit.rows, squares)
-    triangle, count = triangle_of(rows), rows.count
+    triangle, count = triangle_of(rows), rows.nobs
     explained, slopes = float(np.square(triangle.coordinates[1:]).sum()), triangle.rank - 1
     total = explained + triangle.ssr
     if not slopes or not total > 1e-20 * count:
         return Outcome(), Outcome()
     to_basis = rows.design.coding.to_raw(triangle.basis)
     to_predicted = to_basis @ triangle.coordinates
-    predicted = rows.each(lambda _, block: block.times(to_predicted))
-    low, high = np.quantile(predicted[:: count // 50_000 + 1], [0.2, 0.8])
-    ratio = math.sqrt(
-        squares[predicted >= high].mean() / max(squares[predicted <= low].mean(), 1e-12)
+    predicted = rows.each(lambda _, block: block.times(to_predicted), plain=True)
+    order = np.argsort(predicted) if counts is not None else None
+    if counts is None or order is None:
+        low, high = np.quantile(predicted[:: count // 50_000 + 1], [0.2, 0.8])
+    else:
+        low, high = predicted[
+            order[counts[order].cumsum().searchsorted(np.array([0.2, 0.8]) * count)]
+        ]
+    most, least = (
+        np.average(squares[some], weights=None if counts is None else counts[some])
+        for some in (predicted >= high, predicted <= low)
     )
+    ratio = math.sqrt(most / max(least, 1e-12))
     statistic = count * explained / total
     pagan = Outcome(statistic, float(chi2_pvalue(statistic, slopes)), slopes, ratio)
-    z, centred = _standardised(fitted, True), squares - squares.mean()
+    z, centred = _standardised(fitted, True), squares - np.average(squares, weights=counts)
 
     def products(where: slice, block: Block) -> Array:
         if slopes > WHITE_COLUMNS:
@@ -105,9 +113,9 @@ def unequal_variance(fit: LinearFit, residuals: Array, fitted: Array) -> tuple[O
         for out, (i, j) in zip(columns, pairs):
             np.multiply(base[i], base[j], out=out)
         columns[-1] = centred[where]
-        return gram(columns.T)
+        return gram((columns if counts is None else columns * np.sqrt(counts[where])).T)
 
-    sums = rows.total(products, size=4096)
+    sums = rows.total(products, size=4096, plain=True)
     values, vectors = np.linalg.eigh(sums[:-1, :-1])
     live = values > 1e-11 * values[-1]
     share, df = (
@@ -142,7 +150,7 @@ def durbin_watson(fit: LinearFit, residuals: Array, pairs: tuple[Array, Array]) 
     `pairs` gives each row that follows another, and that other row.
     """
     count, df, links = fit.nobs, fit.df_resid, len(pairs[0])
-    if links < 2 or df < 2:
+    if links < 2 or df < 2 or count > len(residuals):  # frequencies leave no order
         return Outcome()
     statistic = float(np.square(_differences(residuals, pairs)).sum() / fit.ssr)
     if count < 100:
@@ -191,6 +199,8 @@ def breusch_godfrey(fit: LinearFit, residuals: Array, pairs: tuple[Array, Array]
 
     Absorbed effects correlate the residuals by themselves, so it is not defined with them.
     """
+    if fit.nobs > len(residuals):
+        return Outcome()
     lagged = np.zeros((fit.nobs, 1))
     lagged[pairs[0], 0] = residuals[pairs[1]]
     own = float(np.square(lagged).sum() - np.square(coordinates(fit, lagged)).sum())
@@ -201,12 +211,17 @@ def breusch_godfrey(fit: LinearFit, residuals: Array, pairs: tuple[Array, Array]
     return Outcome(statistic, float(chi2_pvalue(statistic, 1)), 1, slope)
 
 
-def jarque_bera(residuals: Array) -> tuple[Outcome, float]:
-    """The test, whose size is the skewness, and the excess kurtosis."""
-    z = (residuals - residuals.mean()) / (residuals.std() or math.nan)
+def jarque_bera(residuals: Array, counts: Array | None = None) -> tuple[Outcome, float]:
+    """The test, whose size is the skewness, and the excess kurtosis. Weighted residuals of rows
+    that stand for several observations come with those `counts`."""
+    z = residuals if counts is None else residuals / np.sqrt(counts)
+    z = z - np.average(z, weights=counts)
     squares = z * z
-    skewness, kurtosis = float(squares @ z) / len(z), float(squares @ squares) / len(z) - 3
-    statistic = len(z) / 6 * (skewness**2 + kurtosis**2 / 4)
+    second, third, fourth = (
+        float(np.average(v, weights=counts)) for v in (squares, squares * z, squares * squares)
+    )
+    skewness, kurtosis = third / (second or math.nan) ** 1.5, fourth / (second or math.nan) ** 2 - 3
+    statistic = (len(z) if counts is None else counts.sum()) / 6 * (skewness**2 + kurtosis**2 / 4)
     return Outcome(statistic, float(chi2_pvalue(statistic, 2)), 2, skewness), kurtosis
 
 
@@ -220,7 +235,9 @@ def box_cox(fit: LinearFit) -> float:
     if not fit.spans_constant:
         return math.nan
     logs = np.log(rows.response)
-    logs -= logs.mean()  # dividing by the geometric mean cancels the Jacobian
+    logs -= np.average(
+        logs, weights=rows.frequencies
+    )  # dividing by the geometric mean cancels the Jacobian
 
     def squares(power: float) -> float:
         z = rows.weigh((np.expm1(power * logs) / power if power else logs)[:, None])

@@ -24,6 +24,10 @@ def _residual_name(fit: LinearFit) -> str:
     return "Residual" if fit.weights is None else "Weighted residual"
 
 
+def _residuals(fit: LinearFit) -> Array:
+    return fit.source.in_memory("A plot of residuals").per_observation(fit.whitened_residuals())
+
+
 def _scatter(
     ax: Any, fit: LinearFit, x: Array, y: Array, extreme: Array, trend: bool = True
 ) -> None:
@@ -75,7 +79,7 @@ def _cook_contours(ax: Any, fit: LinearFit) -> None:
 
 
 def panels(fit: LinearFit, ax: Any) -> Any:
-    rows, errors = fit.source.in_memory("A plot of residuals"), fit.whitened_residuals()
+    rows, errors = fit.source.in_memory("A plot of residuals"), _residuals(fit)
     if not fit.ssr:
         raise RegkitError("The fit is perfect, so there are no residuals to plot.")
     if ax is None:
@@ -146,7 +150,7 @@ def _boxes(ax: Any, codes: Array, levels: list[Any], errors: Array) -> None:
 
 
 def against(fit: LinearFit, name: str | None, ax: Any) -> Any:
-    rows, errors = fit.source.in_memory("A plot of residuals"), fit.whitened_residuals()
+    rows, errors = fit.source.in_memory("A plot of residuals"), _residuals(fit)
     column = None if name is None else rows.table.column(name)
     ax, extreme = canvas.axes(ax), largest(errors, _NAMED)
     coded_in_model = any(v.levels and v.expression.direct == name for v in fit.design.variables)
@@ -185,8 +189,11 @@ def added_variable(fit: LinearFit, name: str, ax: Any) -> Any:
             f"{name} is collinear with other columns, so nothing of it is left to plot."
         )
     rows, combination = fit.source.in_memory("This plot"), fit.to_basis @ loading
-    x = rows.each(lambda _, block: block.times(combination)) / squared_norms(loading[None])[0]
-    errors, ax = fit.whitened_residuals(), canvas.axes(ax)
+    x = (
+        rows.per_observation(rows.each(lambda _, block: block.times(combination)))
+        / squared_norms(loading[None])[0]
+    )
+    errors, ax = _residuals(fit), canvas.axes(ax)
     _scatter(ax, fit, x, errors + slope * x, largest(x * errors, _NAMED), trend=False)
     ax.axline((0, 0), slope=slope, color=COLOURS[1], linewidth=1.6)
     return canvas.label(
