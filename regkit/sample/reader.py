@@ -205,7 +205,7 @@ class Reader:
         """Settle levels and facts from these rows, and give each variable's values."""
         formula, evaluator = self.formula, Evaluator(table, positions, self.scope)
         uses = dict.fromkeys([i for term in formula.absorbed for i in term], "absorbed")
-        uses.update(dict.fromkeys([0, *formula.offsets], "number"))
+        uses.update(dict.fromkeys(formula.numeric, "number"))
         variables, values, shares = [], [], {}
         for i, expression in enumerate(formula.expressions):
             try:
