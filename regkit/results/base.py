@@ -425,14 +425,13 @@ class Result:
     @part(lambda fit: fit.search and fit.search.kind == "steps", "the result of stepwise does")
     def steps(self) -> pd.DataFrame:
         """The moves of a stepwise search."""
-        return self._trace
+        return self._trace()
 
     @part(lambda fit: fit.search and fit.search.kind == "subsets", "the result of best_subset does")
     def subsets(self) -> pd.DataFrame:
         """The best model of each size, from a best-subset search."""
-        return self._trace
+        return self._trace()
 
-    @property
     def _trace(self) -> pd.DataFrame:
         assert self._fit.search is not None
         return self._fit.search.trace.copy()
