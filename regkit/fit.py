@@ -14,6 +14,7 @@ from regkit.errors import RegkitError, Unavailable
 from regkit.formula.design import Design
 from regkit.linalg.block import Block
 from regkit.linalg.factor import Triangle
+from regkit.linalg.reference import Reference
 from regkit.links import Link
 from regkit.records import Record
 from regkit.runtime import cached_property
@@ -85,8 +86,7 @@ class Covariance(Record):
     use_t: bool = True
     clusters: int | None = None  # the smallest number of them
     unmeasured: Array | None = None  # directions in which the scores say nothing of the variance
-    coefficient_df: Array | None = None
-    satterthwaite: Any = None  # the df of any combinations
+    reference: Reference | None = None  # by default, t and F on the residual df or the clusters
     settings: Mapping[str, Any] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
 
@@ -106,12 +106,35 @@ class Penalty(Record):
     converged: bool = True
 
 
+class Conditioning(Record):
+    """What lets tests account for the search that chose a model."""
+
+    @property
+    def variance(self) -> tuple[float, int]:
+        """An error variance that the search has not shrunk, and its degrees of freedom."""
+        raise NotImplementedError
+
+    @property
+    def rank(self) -> int:
+        """The dimension that any candidate model's estimates lie in."""
+        raise NotImplementedError
+
+    def truncation(self, triangle: Triangle, loadings: Array) -> list[Array]:
+        """For each combination, how far its estimate could move with the same terms chosen."""
+        raise NotImplementedError
+
+    def for_saving(self, fit: "Fit") -> "Conditioning | None":
+        return self
+
+
 @dataclass(frozen=True, eq=False)
 class Search(Record):
     kind: str  # the result's attribute that gives the trace
     criterion: str
     description: str
     trace: pd.DataFrame
+    selection: Conditioning | None = None  # without it, p-values and intervals are refused
+    ignored: bool = False  # by the tests, as in files of format 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -354,7 +377,12 @@ class Fit(Record):
 
     def for_saving(self) -> Self:
         """The same, with what would otherwise be worked out from the rows on first use."""
-        return self.without_rows()
+        covariance, search = self.covariance, self.search
+        if covariance and covariance.reference:
+            covariance = replace(covariance, reference=covariance.reference.for_saving())
+        if search and search.selection:
+            search = replace(search, selection=search.selection.for_saving(self))
+        return replace(self.without_rows(), covariance=covariance, search=search)
 
     def reduce(
         self,

@@ -112,8 +112,6 @@ def test_cr2_with_nested_effects_equals_dummies(panel):
         theirs.pvalues["hours"],
         1e-7,
     )
-    with refuses("nested in the clusters"):
-        rk.OLS("lwage ~ hours | nr + year", data).fit(**options)
 
 
 def chain(firms):

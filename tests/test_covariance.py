@@ -36,7 +36,9 @@ def test_cr2_matches_estimatr(wages, kind):
     close(result.bse, expected["se"])
     close(result.pvalues, expected["p"], 1e-7)
     close(result.t_test(np.eye(6)).df_denom, expected["df"])
-    close(result.fvalue, expected["f"][0])
+    # The Hotelling test scales the Wald statistic that estimatr reports.
+    test = result.f_test(np.eye(6)[1:])
+    close(result.fvalue, expected["f"][0] * test.df_denom / (test.df_denom + 4))
     close(result.f_test("educ = 0").pvalue, expected["p"][1], 1e-7)
 
 

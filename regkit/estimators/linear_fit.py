@@ -135,10 +135,7 @@ class LinearFit(Fit):
             first = int(factor.columns.intercept)
             norms = np.sqrt(squared_norms(factor.matrix[first:].T))
             factor = Factor(np.vstack([factor.matrix[:first], norms]), factor.columns)
-        covariance = self.covariance and replace(self.covariance, satterthwaite=None)
-        return replace(
-            super().for_saving(), factor=factor, covariance=covariance, saved_smearing=self.smearing
-        )
+        return replace(super().for_saving(), factor=factor, saved_smearing=self.smearing)
 
 
 def log_likelihood(ssr: Any, nobs: int, log_det: float) -> Any:

@@ -40,7 +40,7 @@ def with_covariance(
     cov_type = cov_type or ("nonrobust" if sampling.model_based else "HC1")
     kind = next((k for k in _OPTIONS if k.lower() == str(cov_type).lower()), cov_type)
     check_choice("cov_type", kind, _OPTIONS)
-    options, use_t = dict(options or {}), not sampling.known if use_t is None else bool(use_t)
+    options = dict(options or {})
     if unknown := [name for name in options if name not in _OPTIONS[kind]]:
         takes = f"takes {listing(_OPTIONS[kind])}" if _OPTIONS[kind] else "takes no options"
         raise TypeError(f"cov_type {kind!r} {takes}; got {listing(unknown)}.")
@@ -53,6 +53,7 @@ def with_covariance(
             raise RegkitError(
                 f"{fit.method} has only sandwich errors. Use 'HC1', or leave cov_type out."
             )
+        use_t = not sampling.known if use_t is None else bool(use_t)
         return replace(fit, covariance=Covariance(use_t=use_t))
     sample = fit.sample(PURPOSE)
     if "groups" in _OPTIONS[kind]:
@@ -75,7 +76,9 @@ def with_covariance(
         covariance = _heteroskedastic(fit, kind)
     if not fit.dispersion > 0 and covariance.inner is not None:  # the residuals are only rounding
         covariance = replace(covariance, inner=np.full_like(covariance.inner, fit.dispersion))
-    covariance = replace(covariance, kind=kind, use_t=use_t, settings=options)
+    if use_t is None:  # a covariance with its own reference needs it to hold the level
+        use_t = not sampling.known or covariance.reference is not None
+    covariance = replace(covariance, kind=kind, use_t=bool(use_t), settings=options)
     warnings = covariance.warnings + covariance_warnings(replace(fit, covariance=covariance))
     return replace(fit, covariance=replace(covariance, warnings=warnings))
 

@@ -49,6 +49,20 @@ def orthonormal_rows(fit: Fit) -> Array:
     return fit.rows.each(lambda _, block: block.times(basis), basis.shape[1])
 
 
+def score_factors(fit: Fit) -> tuple[Array, Array]:
+    """All rows in the orthonormal basis, and the multipliers that make them scores."""
+    sampling = fit.inference()[0]
+    basis = sampling.score_basis(fit)
+    fit.rows.check_cells(basis.shape[1])
+
+    def both(where: slice, block: Block) -> Array:
+        columns, multipliers = sampling.scores(fit, where, block)
+        return np.column_stack([columns.times(basis), multipliers])
+
+    found = fit.rows.each(both, basis.shape[1] + 1)
+    return found[:, :-1], found[:, -1]
+
+
 def coordinates(fit: Fit, whitened: Array) -> Array:
     """Whitened columns in the fit's orthonormal basis."""
     return fit.to_basis.T @ fit.rows.total(lambda rows, block: block.cross(whitened[rows]))

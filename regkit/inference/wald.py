@@ -15,10 +15,11 @@ import numpy as np
 import pandas as pd
 
 from regkit.arrays import Array
-from regkit.errors import listing
+from regkit.errors import RegkitError, listing
 from regkit.fit import Covariance, Fit
 from regkit.inference.distributions import f_pvalue, t_critical, t_pvalue
 from regkit.linalg.factor import invert_upper, squared_norms
+from regkit.linalg.reference import Reference
 from regkit.linalg.subspace import complement
 
 # A robust variance this far below the classical one is rounding error.
@@ -75,20 +76,23 @@ def joint_df(fit: Fit) -> float:
     covariance = covariance_of(fit)
     if not covariance.use_t:
         return math.inf
+    if covariance.reference and covariance.reference.common_df:
+        return covariance.reference.common_df
     return float(fit.df_resid if covariance.clusters is None else covariance.clusters - 1)
+
+
+def own_reference(fit: Fit) -> Reference | None:
+    """The reference distribution, if each combination has its own degrees of freedom."""
+    covariance = covariance_of(fit)
+    reference = covariance.reference if covariance.use_t else None
+    return reference if reference and reference.common_df is None else None
 
 
 def single_df(fit: Fit, loadings: Array | None = None) -> Any:
     """The degrees of freedom of each combination; by default, of each coefficient."""
-    covariance = covariance_of(fit)
-    if covariance.coefficient_df is None or not covariance.use_t:
+    if (reference := own_reference(fit)) is None:
         return joint_df(fit)
-    if loadings is None:
-        return covariance.coefficient_df
-    if covariance.satterthwaite is None:
-        fit.sample("A test under CR2")
-    assert covariance.satterthwaite is not None
-    return covariance.satterthwaite(loadings)
+    return reference.df(fit.root.loadings if loadings is None else loadings)
 
 
 @dataclass(frozen=True)
@@ -152,7 +156,7 @@ def classical_test(fit: Fit, squares: float, count: int) -> Joint:
     return Joint(squares / fit.dispersion / count, count, joint_df(fit))
 
 
-def _robust_test(fit: Fit, z: Array, along: Callable[[Array], Array]) -> Joint:
+def _wald(fit: Fit, z: Array, along: Callable[[Array], Array]) -> Joint:
     """The test that `z` has mean zero. `along` takes the rows of a matrix to z's directions."""
     covariance, count = covariance_of(fit), len(z)
     test = classical_test(fit, float(z @ z), count)
@@ -175,24 +179,42 @@ def _robust_test(fit: Fit, z: Array, along: Callable[[Array], Array]) -> Joint:
     return test._replace(statistic=math.nan, problem=problem)
 
 
+def _referred(fit: Fit, z: Array, along: Callable[[Array], Array]) -> Joint:
+    """The Wald test, on the scale and degrees of freedom of the covariance's reference."""
+    test, covariance = _wald(fit, z, along), covariance_of(fit)
+    if test.problem or covariance.reference is None or not covariance.use_t:
+        return test
+    directions = along(np.eye(fit.root.rank)).T
+    try:
+        if len(z) == 1:
+            scale, df = 1.0, float(covariance.reference.df(directions.T)[0])
+        else:
+            scale, df = covariance.reference.joint(directions)
+    except RegkitError as error:
+        reason = str(error).rstrip(".")
+        return Joint(math.nan, len(z), math.nan, reason[0].lower() + reason[1:])
+    if not df > 0:
+        problem = f"these errors have too few degrees of freedom to test {len(z)} restrictions"
+        return Joint(math.nan, len(z), math.nan, problem)
+    return Joint(scale * test.statistic, len(z), df)
+
+
 def joint_test(fit: Fit, directions: Array, distances: Array | None = None) -> Joint:
     """The Wald test that the response's coordinates along orthonormal directions are zero.
 
     `distances` replaces those coordinates where the null hypothesis puts them elsewhere.
     """
     z = fit.root.coordinates @ directions if distances is None else distances
-    test = _robust_test(fit, z, directions.T.__matmul__)
-    if test.df_num == 1 and not test.problem:
-        return test._replace(df_denom=float(np.ravel(single_df(fit, directions.T))[0]))
-    return test
+    return _referred(fit, z, directions.T.__matmul__)
 
 
 def overall_test(fit: Fit) -> Joint:
-    """The test that everything but the constant, or the absorbed effects, is zero, so far as the
-    covariance can measure it.
+    return _overall(fit, _referred)
 
-    Like estimatr's, under CR2 it goes by the number of clusters even for a single slope.
-    """
+
+def _overall(fit: Fit, tested: Callable[..., Joint]) -> Joint:
+    """The test that everything but the constant, or the absorbed effects, is zero, so far as the
+    covariance can measure it."""
     (sampling, covariance), first = fit.inference("F-test"), int(np.count_nonzero(fit.owners < 0))
     root = sampling.root
     along: Callable[[Array], Array] = operator.itemgetter(slice(first, None))
@@ -202,16 +224,16 @@ def overall_test(fit: Fit) -> Joint:
     if covariance.unmeasured is not None:
         testable = complement(along(covariance.unmeasured), _DEPENDS).T
         if 0 < len(testable) < len(z):
-            test = _robust_test(fit, testable @ z, lambda matrix: testable @ along(matrix))
+            test = tested(fit, testable @ z, lambda matrix: testable @ along(matrix))
             return test._replace(untested=len(z) - len(testable))
-    return _robust_test(fit, z, along)
+    return tested(fit, z, along)
 
 
 def covariance_warnings(fit: Fit) -> tuple[str, ...]:
     """Why a robust covariance leaves standard errors or the overall test undefined."""
     if not fit.dispersion > 0:
         return ()
-    found, names, overall = [], fit.names, overall_test(fit)
+    found, names, overall = [], fit.names, _overall(fit, _wald)
     undefined = np.setdiff1d(np.flatnonzero(np.isnan(coefficient_errors(fit))), fit.root.aliased)
     if len(undefined) and covariance_of(fit).unmeasured is None:
         found.append(

@@ -132,6 +132,7 @@ def cr2(
 
     `q` and `residuals` are weighted, and free of any absorbed effects. `clusters` are codes from
     zero. A cluster's leverage within `rounding` of 1 counts as 1, and that direction is left out.
+    `weights` leave out any frequencies, which the other arguments include.
     """
     width, sizes, basis, nested = q.shape[1], np.bincount(clusters), q, None
     if not width:
@@ -149,7 +150,8 @@ def cr2(
         parts = [basis / roots, right, residuals[:, None] / roots]
         tested = slice(basis.shape[1], basis.shape[1] + width)
         if nested is not None:  # this folds the nested effects' products with U into U
-            parts[1] = nested.apply(right) / np.sqrt(weights)[:, None]
+            repeats = np.sqrt(nested.weights / weights)[:, None]
+            parts[1] = nested.apply(right / repeats) / np.sqrt(weights)[:, None]
             parts.insert(2, right[:, :width])
             tested = slice(len(core), len(core) + width)
         stacked = np.hstack(parts)
@@ -160,7 +162,8 @@ def cr2(
         members = stacked[rows]
         if nested is not None:
             part = roots[rows[0]]
-            local = _dummy_basis([codes[rows[0]] for codes in nested.codes], part[:, 0])
+            levels = [codes[rows[0]] for codes in nested.codes]
+            local = _dummy_basis(levels, (part * repeats[rows[0]])[:, 0])
             members = np.hstack([members[0], local / part, local * part])[None]
             local_core = _core(gram(local * part))
         if members.shape[1] > members.shape[2]:

@@ -13,6 +13,7 @@ import numpy as np
 
 from regkit.arrays import Array
 from regkit.errors import RegkitError
+from regkit.linalg.reference import Reference
 from regkit.runtime import cached_property
 
 # Multiplications for one joint test: about a minute.
@@ -35,7 +36,7 @@ def _forms(rows: Array, matrix: Array) -> Array:
     return np.einsum("ij,ij->i", rows @ matrix, rows)
 
 
-class ClusterDf(ABC):
+class ClusterDf(Reference, ABC):
     """The reference distributions of tests under CR2."""
 
     mean: Array  # of the meat, k × k
@@ -77,7 +78,7 @@ def _packing(width: int) -> tuple[Array, Array, Array]:
     return rows, columns, places
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class MeatMoments(ClusterDf):
     """Neither its size nor its cost depends on the rows or the clusters."""
 
@@ -112,7 +113,7 @@ def _swapped_products(terms: Array, summed: Array, paired: Array) -> float:
     return total
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ClusterTerms(ClusterDf):
     """Each cluster has up to k lines, T of `own` and R of `spread`. P[g, g] is ``T'T``, and
     otherwise P[g, h] is ``S[g]' diag(signs) S[h]``, with ``S = R'T``."""
@@ -181,6 +182,9 @@ class ClusterTerms(ClusterDf):
         if clusters <= len(signs):
             return total + _swapped_products(spread.swapaxes(0, 1), signs, ones)
         return total + _swapped_products(spread, ones, signs)
+
+    def for_saving(self) -> ClusterDf:
+        return self.compact
 
     @cached_property
     def compact(self) -> ClusterDf:

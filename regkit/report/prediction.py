@@ -9,49 +9,71 @@ import pandas as pd
 from regkit.arrays import Array
 from regkit.data.columns import spread_out
 from regkit.data.table import Table
-from regkit.errors import RegkitError, Unavailable, warn
+from regkit.errors import RegkitError, Unavailable, check_level, warn
 from regkit.fit import Fit
 from regkit.inference.distributions import t_critical
 from regkit.inference.prediction import new_rows, on_new_data, prediction_errors
-from regkit.inference.wald import single_df
+from regkit.inference.wald import joint_df, own_reference
 from regkit.links import Link
 from regkit.sample.opening import map_rows
+from regkit.sample.rows import Rows
 
-_PARTS = pd.Index(["index", "error", "observed"])
 _COLUMNS = pd.Index(
     ["mean", "mean_se", "mean_ci_lower", "mean_ci_upper", "obs_ci_lower", "obs_ci_upper"]
 )
 
 
-def _labelled(values: Array, index: pd.Index) -> pd.DataFrame:
-    return pd.DataFrame(values, index, _PARTS[: values.shape[1]], copy=False)
+def _labelled(fit: Fit, values: Array | None, index: pd.Index) -> pd.DataFrame:
+    names = ["index", "error", "observed"][: 2 + fit.predicts_observations]
+    if own_reference(fit):
+        names += [f"{name}_df" for name in names[1:]]
+    values = np.zeros((0, len(names))) if values is None else values
+    return pd.DataFrame(values, index, names, copy=False)
+
+
+def _parts(fit: Fit, rows: Rows, weights: Any) -> Array:
+    """The index and its errors, then any degrees of freedom that are each row's own."""
+    values = prediction_errors(fit, rows, weights)
+    if (reference := own_reference(fit)) is None:
+        return values
+    df = [rows.each(lambda _, block: reference.df(block.times(fit.to_basis)), plain=True)]
+    if fit.predicts_observations:  # Satterthwaite's, for the sum of the two variances
+        share = (values[:, 1] / np.where(values[:, 2] > 0, values[:, 2], np.nan)) ** 2
+        df.append(1 / (share**2 / df[0] + (1 - share) ** 2 / fit.df_resid))
+    return np.column_stack([values, *df])
 
 
 def _of_new_rows(weights: Any, fit: Fit, table: Table) -> pd.DataFrame:
     rows = new_rows(fit, table)
-    values = spread_out(prediction_errors(fit, rows, weights), rows.positions, len(table), np.nan)
-    return _labelled(values, table.index)
+    values = spread_out(_parts(fit, rows, weights), rows.positions, len(table), np.nan)
+    return _labelled(fit, values, table.index)
 
 
 def _of_own_rows(weights: Any, fit: Fit) -> pd.DataFrame:
-    return _labelled(prediction_errors(fit, fit.rows, weights), fit.rows.index)
+    return _labelled(fit, _parts(fit, fit.rows, weights), fit.rows.index)
 
 
-def _intervals(link: Link, critical: float, parts: pd.DataFrame) -> pd.DataFrame:
-    index, error, *observed = parts.to_numpy().T
-    mean, margin = link.mean(index), critical * error
+def _margin(parts: pd.DataFrame, name: str, alpha: float, df: float) -> Array:
+    own = np.asarray(parts[f"{name}_df"]) if f"{name}_df" in parts.columns else df
+    return t_critical(alpha, own) * np.asarray(parts[name])
+
+
+def _intervals(link: Link, alpha: float, df: float, parts: pd.DataFrame) -> pd.DataFrame:
+    index, error = parts["index"].to_numpy(), parts["error"].to_numpy()
+    mean, margin = link.mean(index), _margin(parts, "error", alpha, df)
     values = [
         mean,
         error * np.abs(link.slope(index)),
         *link.interval(index - margin, index + margin),
     ]
-    for wide in observed:
-        if (np.isnan(wide) & ~np.isnan(error)).any():
+    if "observed" in parts.columns:
+        wide = _margin(parts, "observed", alpha, df)
+        if (np.isnan(wide) & ~np.isnan(margin)).any():
             warn(
                 "The interval for a new observation is NaN where its weight is not known. Pass "
                 "weights= (1 / the relative error variance) to get_prediction."
             )
-        values += [mean - critical * wide, mean + critical * wide]
+        values += [mean - wide, mean + wide]
     return pd.DataFrame(np.array(values).T, parts.index, _COLUMNS[: len(values)], copy=False)
 
 
@@ -78,7 +100,7 @@ class Prediction:
         self._link = fit.link
 
         def like() -> pd.DataFrame:
-            return _labelled(np.zeros((0, 2 + fit.predicts_observations)), pd.RangeIndex(0))
+            return _labelled(fit, None, pd.RangeIndex(0))
 
         if data is None:
             fit.source.verify()
@@ -88,20 +110,19 @@ class Prediction:
         else:
             needs = [weights] if isinstance(weights, str) else []
             self._parts = on_new_data(fit, data, partial(_of_new_rows, weights), like, needs)
-        # Under CR2 each row has its own df; the coefficients' smallest is a safe stand-in.
-        self._df = float(np.fmin.reduce(np.ravel(single_df(fit))))
+        self._df = joint_df(fit)
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """The predictions and their intervals, with statsmodels' column names."""
-        critical = float(t_critical(alpha, self._df))
-        return map_rows(partial(_intervals, self._link, critical), self._parts)
+        check_level(alpha)
+        return map_rows(partial(_intervals, self._link, alpha, self._df), self._parts)
 
     def conf_int(self, obs: bool = False, alpha: float = 0.05) -> Array:
         """The interval of the mean or, with `obs`, of a new observation."""
         if obs:
             self._observed()
             return np.asarray(self.summary_frame(alpha)[["obs_ci_lower", "obs_ci_upper"]])
-        index, margin = self._part("index"), t_critical(alpha, self._df) * self._part("error")
+        index, margin = self._part("index"), _margin(self._parts, "error", alpha, self._df)
         return np.column_stack(self._link.interval(index - margin, index + margin))
 
     def _part(self, name: str) -> Array:

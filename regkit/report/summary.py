@@ -28,7 +28,7 @@ def covariance_line(fit: Fit) -> str:
     line = f"Standard errors: {covariance.description}"
     if not covariance.use_t:
         return f"{line}; normal p-values"
-    if covariance.clusters and covariance.coefficient_df is None:
+    if covariance.reference.common_df if covariance.reference else covariance.clusters:
         return f"{line}; t with {count(joint_df(fit))} df"
     return line
 

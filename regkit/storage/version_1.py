@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from regkit.linalg.factor import invert_upper
+from regkit.storage.records import Reading
 from regkit.storage.values import decode, encode
 
 _KEPT = (
@@ -45,6 +46,10 @@ def migrated(model: dict[str, Any]) -> dict[str, Any]:
     sampling = None
     if covariance is not None:
         covariance["unmeasured"] = covariance.pop("blind")
+        if (df := covariance.pop("coefficient_df", None)) is not None:
+            loadings = Reading(None).value(factor).loadings  # type: ignore[arg-type]
+            saved = {"loadings": encode(loadings), "values": df}
+            covariance["reference"] = _record("CoefficientDf", saved)
         left = rows["used"] - model["df"]
         sampling = {
             "root": factor,
@@ -64,7 +69,7 @@ def migrated(model: dict[str, Any]) -> dict[str, Any]:
         "sampling": _record("Sampling", sampling),
         "covariance": _record("Covariance", covariance),
         "penalty": _record("Penalty", model["penalty"]),
-        "search": _record("Search", model["search"]),
+        "search": _record("Search", model["search"] and model["search"] | {"ignored": True}),
         "has_constant": model["spans_constant"],
         "nuisance_df": nuisance,
         "saved_smearing": _record("Smearing", smearing),
