@@ -26,6 +26,7 @@ _FORMULA = {
     "text": str, "intercept": bool, "terms": _Terms, "offsets": tuple[int, ...], "absorbed": _Terms,
     "row_numbers": tuple[str, ...], "slopes": _Terms,
 }  # fmt: skip
+_OPTIONAL = dict.fromkeys(("row_numbers", "slopes"), encode(()))
 _VARIABLE = {
     "facts": dict[str, object], "levels": list[columns.Level] | None,
     "fields": tuple[str, ...] | None, "spans": bool, "zones": dict[str, str],
@@ -84,7 +85,8 @@ def saved_design(design: Design) -> dict[str, Any]:
             constants[name] = encode(value.value if isinstance(value, Watched) else value)
         except TypeError:
             supplied.append(name)
-    return fields(design.formula, [*_FORMULA]) | {
+    given = [name for name in _FORMULA if name not in _OPTIONAL or getattr(design.formula, name)]
+    return fields(design.formula, given) | {
         "variables": variables, "constants": constants, "functions": supplied,
         "kinds": dict(design.kinds), "defaults": dict(design.defaults), "names": design.names,
     }  # fmt: skip
@@ -140,8 +142,7 @@ def loaded_design(saved: Mapping[str, Any], functions: Mapping[str, object]) -> 
             f"The model's formula calls {listing(missing)}, which a file cannot hold. If that is "
             f"your own function, pass it: rk.load(path, functions={{{missing[0]!r}: ...}})."
         )
-    since_version_1 = dict.fromkeys(("row_numbers", "slopes"), encode(()))
-    parts = _checked(decoded(since_version_1 | dict(saved), [*_FORMULA]), _FORMULA)
+    parts = _checked(decoded(_OPTIONAL | dict(saved), [*_FORMULA]), _FORMULA)
     formula = Formula(expressions=expressions, **parts)
     places = {i for term in (*formula.terms, *formula.absorbed, formula.numeric[1:]) for i in term}
     if places != set(range(1, len(variables))) or not all((*formula.terms, *formula.absorbed)):
