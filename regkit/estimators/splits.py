@@ -90,10 +90,10 @@ def _split_sums(folds: Folds) -> tuple[Factor, Callable[[int], Split]]:
 
     def products(rows: Rows) -> tuple[Array, Array]:
         ids = fold_ids(rows)
-        return rows.grouped_products(ids, size), np.bincount(ids, minlength=size)
+        return rows.grouped_products(ids, size), np.bincount(ids, rows.frequencies, size)
 
     grams, counts = sample.reduce(products, lambda a, b: (a[0] + b[0], a[1] + b[1]))
-    whole = Moments(grams.sum(axis=0), sample.shift, sample.count)
+    whole = Moments(grams.sum(axis=0), sample.shift, sample.nobs)
     design.check_range(whole.gram)
     if not counts.all():
         raise RegkitError("A fold has no rows. Use fewer folds, or give them as a column.")
