@@ -10,7 +10,6 @@ import scipy
 from regkit.arrays import Array
 from regkit.records import Record
 
-
 # Past this index, exp(-exp(index)) is zero and its factors must not overflow.
 _SATURATED = 600.0
 _LOG_ROOT_TAU = math.log(math.tau) / 2
