@@ -339,6 +339,20 @@ class Fit(Record):
         assert self.sampling is not None
         return self.design.coding.to_raw(self.sampling.root.basis)
 
+    @property
+    def to_coordinates(self) -> Array:
+        """Multiplies a column's products with the raw ones into its coordinates in that basis."""
+        return self.to_basis
+
+    @property
+    def scored(self) -> "Fit":
+        """The fit whose rows give the scores: another, if those need columns that this lacks."""
+        return self
+
+    def from_scored(self, covariance: Covariance) -> Covariance:
+        """A covariance of `scored`, in this fit's basis."""
+        return covariance
+
     def to_parameters(self, gradients: Array) -> Array:
         """Gradients by index and model column, in rows, as gradients in the root's columns."""
         return gradients[:, 0]

@@ -65,7 +65,7 @@ def score_factors(fit: Fit) -> tuple[Array, Array]:
 
 def coordinates(fit: Fit, whitened: Array) -> Array:
     """Whitened columns in the fit's orthonormal basis."""
-    return fit.to_basis.T @ fit.rows.total(lambda rows, block: block.cross(whitened[rows]))
+    return fit.to_coordinates.T @ fit.rows.total(lambda rows, block: block.cross(whitened[rows]))
 
 
 def outside(fit: Fit, whitened: Array, found: Array | None = None) -> Array:

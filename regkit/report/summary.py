@@ -195,7 +195,7 @@ def summary(fit: Fit, alpha: float, standardised: Array) -> Document:
             f"The overall test covers the {counted(test.df_num, 'restriction')} that these errors "
             f"can test, and leaves out {test.untested:,}."
         )
-    if "sigma" in fit.statistics:
+    if {"sigma", "aic"} <= fit.statistics.keys():
         what = "effective df" if fit.covariance is None else "coefficients"
         more = f" and {counted(fit.nuisance_df, 'parameter')} of the errors" * bool(fit.nuisance_df)
         notes.append(f"AIC and BIC count {count(fit.df)} {what}{more}, and not the error variance.")
