@@ -242,6 +242,20 @@ class Fit(Record):
         return self.design.index
 
     @property
+    def one_index(self) -> "Fit":
+        """The fit as a model of a single index, for what concerns the model's columns alone."""
+        return self
+
+    def by_parameter(self, values: Array) -> Array:
+        """Values for the parameters of `one_index`, as values for this fit's."""
+        return values
+
+    @property
+    def rivals(self) -> Sequence[Predictor]:
+        """Estimates that suit the rows as well. Where their means differ, none is identified."""
+        return ()
+
+    @property
     def absorbed(self) -> FixedEffects | None:
         return self.predictor.absorbed
 

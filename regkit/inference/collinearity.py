@@ -28,6 +28,8 @@ def _centred(fit: Fit, triangle: Triangle) -> tuple[Array, Array]:
 
 def column_inflation(fit: Fit) -> Array:
     """The variance inflation factor of each coefficient; NaN where it has none."""
+    if fit.one_index is not fit:
+        return fit.by_parameter(column_inflation(fit.one_index))
     triangle = fit.curvature
     if triangle is None or (fit.covariance is None and len(triangle.aliased)):
         return np.full(len(fit.params), np.nan)
@@ -41,6 +43,7 @@ def _log_volume(columns: Array) -> float:
 
 def term_inflation(fit: Fit) -> pd.DataFrame:
     """The generalised variance inflation factor of Fox and Monette, for each term."""
+    fit = fit.one_index
     triangle, design = fit.curvature, fit.design
     if triangle is None:
         raise RegkitError(

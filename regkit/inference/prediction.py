@@ -16,23 +16,40 @@ from regkit.inference.fixed_effects import look_up, null_effects
 from regkit.inference.projection import quadratic_form
 from regkit.inference.wald import covariance_of, screened
 from regkit.sample.opening import map_table
+from regkit.sample.predictor import Predictor
 from regkit.sample.rows import Rows
+
+# Rivals are huge, so their rounding moves a probability by up to this much.
+_SAME_MEAN = 1e-6
 
 
 def null_direction(fit: Fit) -> tuple[Array, float] | None:
     return None if fit.sampling is None else fit.sampling.root.null_direction
 
 
+def disputed(fit: Fit, index_of: Callable[[Predictor], Array]) -> Array | np.bool_:
+    """Which of some rows get other means from the fit's rivals."""
+    found: Array | np.bool_ = np.False_
+    if rivals := fit.rivals:
+        own = fit.link.mean(index_of(fit.predictor))
+        for rival in rivals:
+            gaps = np.abs(fit.link.mean(index_of(rival)) - own).T
+            found = found | np.atleast_2d(gaps > _SAME_MEAN).any(axis=0)
+    return found
+
+
 def _unidentified(fit: Fit, rows: Rows) -> Array:
     """Rows whose prediction would depend on which collinear column was dropped."""
     unknown = np.zeros(rows.count, dtype=bool)
-    if (null := null_direction(fit)) is not None:
+    if (null := null_direction(fit.one_index)) is not None:
         raw = fit.design.coding.to_raw(null[0])
         excess = rows.each(lambda _, block: block.times(raw), plain=True)
         if fit.absorbed is not None and fit.absorbed.of_null_direction is not None:
             excess -= look_up(fit, rows, fit.absorbed.of_null_direction)
         size = rows.each(lambda _, block: block.absolute().times(np.abs(raw)), plain=True)
         unknown |= np.abs(excess) > 1e-8 * size + null[1]
+    if rows is not fit.source:
+        unknown |= disputed(fit, rows.linear_index)
     if len(fit.design.formula.absorbed) > 1:
         unknown |= np.abs(look_up(fit, rows, null_effects(fit))) > 1e-5
     return unknown

@@ -97,7 +97,8 @@ def _survey(reader: Reader, facts: list[dict[str, Any]], table: Table) -> _Surve
         return _Survey(ledger, pending.shares)
     design.check_width(ledger.used, wide=False)
     rows = Rows(reader, table, design, values, positions, ledger)
-    moments = rows.moments if design.layout.width <= _SUMMED_EARLY else None
+    # The codes of classes are not settled until all partitions have shown theirs.
+    moments = rows.moments if design.layout.width <= _SUMMED_EARLY and not reader.classes else None
     return _Survey(ledger, None, replace(design), moments, rows.log_det)
 
 

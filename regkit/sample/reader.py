@@ -13,7 +13,7 @@ from regkit.data.levels import disguise
 from regkit.data.table import Table
 from regkit.errors import RegkitError, counted, listing, shown
 from regkit.formula.design import Design
-from regkit.formula.expression import quoted
+from regkit.formula.expression import CATEGORICAL, Expression, quoted
 from regkit.formula.facts import APPLY, LEARN, PREDICT, Unlearned
 from regkit.formula.parsing import Formula
 from regkit.formula.variables import Evaluator, Values, Variable
@@ -110,6 +110,7 @@ class Reader:
     variances: bool = False  # whether that column holds the weights' reciprocals
     filters: tuple[tuple[str, str], ...] = ()  # true/false columns, and why each excludes rows
     defaults: Mapping[str, float] = field(default_factory=dict)
+    classes: bool = False  # whether the response is read as levels, and its values are their codes
     frequencies: str | None = None  # a column of how many observations each row stands for
 
     @property
@@ -210,7 +211,10 @@ class Reader:
         for i, expression in enumerate(formula.expressions):
             try:
                 known = dict(facts[i]) if facts else {}
-                variable, found = evaluator.learn(expression, known, mode, uses.get(i, "term"))
+                if self.classes and not i:
+                    variable, found = _as_levels(evaluator, expression, known, mode)
+                else:
+                    variable, found = evaluator.learn(expression, known, mode, uses.get(i, "term"))
             except Unlearned as share:
                 shares[i] = Unlearned(share.key, share.share, share.merge, share.finish)
                 continue
@@ -233,6 +237,15 @@ class Reader:
         evaluator = Evaluator(table, positions, self.scope)
         values = [evaluator.apply(v, APPLY, relearn=i > 0) for i, v in enumerate(variables)]
         return replace(design, variables=variables), values
+
+
+def _as_levels(
+    evaluator: Evaluator, expression: Expression, facts: dict[str, Any], mode: str
+) -> tuple[Variable, Values]:
+    """A variable as if it stood inside ``C()``, with any number of levels."""
+    coded = replace(expression, role=CATEGORICAL, implied=False)
+    variable, values = evaluator.learn(coded, facts, mode, "absorbed")
+    return replace(variable, expression=expression), values
 
 
 def evaluate(
@@ -271,9 +284,7 @@ def unseen_levels(design: Design, table: Table, positions: Array | None) -> Arra
     for variable in design.variables:
         if variable.levels is not None:
             _check_kinds(variable, design.kinds, table)
-            own, (codes,) = evaluator.learn(
-                variable.expression, dict(variable.facts), APPLY, "absorbed"
-            )
+            own, (codes,) = _as_levels(evaluator, variable.expression, dict(variable.facts), APPLY)
             known = set(variable.levels)
             unseen |= np.array([level not in known for level in own.levels or [""]]).take(
                 codes.astype(np.intp), mode="clip"

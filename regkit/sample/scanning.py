@@ -85,7 +85,7 @@ class Batch:
         """The linear predictor of each row, with its offset."""
         index = self.columns.times(self.rows.design.coding.to_raw(predictor.shifted))
         if predictor.origin or self.rows.design.formula.offsets:
-            index += predictor.origin + self.offset
+            index.T[...] += predictor.origin + self.offset  # to each index, if there are several
         if predictor.absorbed is not None:
             for codes, values in zip(self.rows.absorbed_levels[1], predictor.absorbed.values):
                 index += values.take(codes[self.where])
