@@ -19,7 +19,7 @@ from regkit.linear.diagnostics.influence import Influence
 from regkit.linear.original_scale import original_means
 from regkit.linear.selection.tables import add_table, drop_table
 from regkit.linear.standardised import standardised, standardising
-from regkit.report.checks import Diagnosis
+from regkit.report.diagnosis import Diagnosis
 from regkit.report.plots import residuals
 from regkit.results.base import Result, listed
 from regkit.results.inference import InferenceResult

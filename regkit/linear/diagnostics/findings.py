@@ -7,43 +7,21 @@ assumption is rejected.
 import math
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from regkit import limits
 from regkit.arrays import Array
 from regkit.errors import RegkitError, listing
 from regkit.estimators.linear_fit import LinearFit
 from regkit.inference.collinearity import condition_number, term_inflation
+from regkit.inference.findings import LEVEL, Checks, Finding, Outcome, rows_as_code, tabulated
 from regkit.inference.fixed_effects import absorption_of
 from regkit.linalg.whitening import AR1Whitening
 from regkit.linear.diagnostics import residual_tests as tests
 from regkit.linear.diagnostics.influence import Influence, largest
-from regkit.linear.diagnostics.residual_tests import Outcome
 from regkit.sample.time import RepeatedTime, run_labels, timeline
-
-# Several tests are run, so a stricter level keeps false alarms to about one model in ten.
-LEVEL = 0.01
-_MOST_ROWS = 8
-
-
-class Finding(NamedTuple):
-    problem: str
-    text: str
-    remedies: list[str]  # expressions in ``result``, ``data`` and ``rk``
-
-
-@dataclass(frozen=True)
-class Checks:
-    tests: pd.DataFrame
-    findings: list[Finding]
-    outliers: list[Any]
-    influential: list[Any]
-    box_cox: float
-    notes: list[str]
 
 
 def _pairs(fit: LinearFit, time: Any, group: Any) -> tuple[Array, Array]:
@@ -66,20 +44,6 @@ def _pairs(fit: LinearFit, time: Any, group: Any) -> tuple[Array, Array]:
         follows = np.flatnonzero(rows.whitening.gaps)
         return follows, rows.whitening.previous[follows]
     return np.arange(1, rows.count), np.arange(rows.count - 1)
-
-
-def _code(labels: list[Any], attribute: str) -> str:
-    """Index labels as Python that needs no imports, or where to get them if they are many."""
-    if len(labels) > _MOST_ROWS:
-        return f"result.diagnose().{attribute}"
-
-    def plain(label: Any) -> Any:
-        if isinstance(label, tuple):
-            return tuple(map(plain, label))
-        label = label.item() if isinstance(label, np.number) else label
-        return label if isinstance(label, str | int | float) else str(label)
-
-    return repr([plain(label) for label in dict.fromkeys(labels)])
 
 
 class _Examination:
@@ -220,7 +184,10 @@ class _Examination:
 
     def unusual_rows(self) -> Iterator[Finding]:
         if self.outliers:
-            rows, response = _code(self.outliers, "outliers"), self.formula.expressions[0].source
+            rows, response = (
+                rows_as_code(self.outliers, "outliers"),
+                self.formula.expressions[0].source,
+            )
             size = abs(self.found["outliers"].statistic)
             text = f"Row {listing(self.outliers)}: " + (
                 "without it, the fit would be perfect."
@@ -241,7 +208,7 @@ class _Examination:
             yield Finding(
                 "influential_rows",
                 text,
-                [f"result.without({_code(self.influential, 'influential')})"],
+                [f"result.without({rows_as_code(self.influential, 'influential')})"],
             )
 
     def collinearity(self) -> Iterator[Finding]:
@@ -283,9 +250,6 @@ def examine(fit: LinearFit, time: Any, group: Any) -> Checks:
         it.unusual_rows,
         it.collinearity,
     )
-    table = pd.DataFrame(
-        np.array(list(it.found.values()), dtype=float), list(it.found), list(Outcome._fields)
-    )
     notes = []
     if fit.weights is not None or fit.correlated:
         notes.append("The tests use the residuals after weighting or whitening.")
@@ -301,4 +265,4 @@ def examine(fit: LinearFit, time: Any, group: Any) -> Checks:
             f"Not defined for this model, or with so few rows: {listing(undefined, 10, False)}."
         )
     findings = [finding for kind in kinds for finding in kind()]
-    return Checks(table, findings, it.outliers, it.influential, it.box_cox, notes)
+    return Checks(tabulated(it.found), findings, it.outliers, it.influential, it.box_cox, notes)

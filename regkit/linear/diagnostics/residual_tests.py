@@ -1,7 +1,6 @@
 """Tests of a fit's assumptions. Each gives a statistic, a p-value and the size of the problem."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 import scipy  # it loads scipy.special on first use, which a bare fit never needs
@@ -11,6 +10,7 @@ from regkit.estimators.least_squares import with_response
 from regkit.estimators.linear_fit import LinearFit
 from regkit.formula.parsing import enclosed
 from regkit.inference.distributions import chi2_pvalue, f_pvalue
+from regkit.inference.findings import Outcome
 from regkit.inference.projection import coordinates, orthonormal_rows, outside
 from regkit.linalg.block import Block, gram
 from regkit.linalg.factor import squared_norms
@@ -19,13 +19,6 @@ from regkit.sample.reduction import triangle_of
 
 # Past this many regressors, White's test uses the fitted values and their squares.
 WHITE_COLUMNS = 10
-
-
-class Outcome(NamedTuple):
-    statistic: float = math.nan
-    pvalue: float = math.nan
-    df: float = math.nan
-    size: float = math.nan
 
 
 def _standardised(values: Array, centre: bool) -> Array:
