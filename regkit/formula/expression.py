@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from regkit.arrays import Array
 from regkit.data.columns import plain_level, plain_levels
 from regkit.errors import RegkitError, listing
 from regkit.formula.facts import LEARN, SHARE, Facts
@@ -99,6 +100,10 @@ class Context:
     known: dict[str, Any]
     mode: str
     single: Collection[str] = ()  # the columns that were stored as float32
+    counts: Array | None = None  # the rows' frequencies
+
+    def facts(self, site: int) -> Facts:
+        return Facts(self.known, site, self.mode, self.counts)
 
     def supplied(self, name: str, default: object = None) -> Any:
         value = self.scope.get(name, default)
@@ -416,7 +421,7 @@ class _Compiler:
             positional, named = arguments(context)
             if table and type(context.scope.get(table)) in (dict, pd.Series):
                 keys = plain_levels(own.__self__.dropna().unique())
-                Facts(context.known, site, context.mode).distinct(f"{KEYS}{table} {site}", keys)
+                context.facts(site).distinct(f"{KEYS}{table} {site}", keys)
                 if absent := set(keys).difference(map(plain_level, positional[0].keys())):
                     raise ValueError(f"{table} has no entry for {listing(sorted(absent, key=str))}")
             if own is None and name in LEARNING:
@@ -427,7 +432,7 @@ class _Compiler:
                 function = own or ROW_WISE.get(name) or OTHER[name]
                 is_ufunc = isinstance(function, np.ufunc) and "d->d" in "".join(function.types)
                 return function(*(map(_number, positional) if is_ufunc else positional), **named)
-            return learning(Facts(context.known, site, context.mode), *positional, **named)
+            return learning(context.facts(site), *positional, **named)
 
         return run
 
@@ -445,7 +450,7 @@ class _Compiler:
             value = step(context)
             if context.mode in (LEARN, SHARE) and pd.api.types.is_scalar(value):
                 what = self.masks.reveal(ast.unparse(node))
-                return Facts(context.known, site, context.mode).whole(what, lambda: value)
+                return context.facts(site).whole(what, lambda: value)
             return value
 
         return run

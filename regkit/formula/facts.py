@@ -36,10 +36,23 @@ def _merge_range(a: Array, b: Array) -> Array:
     return np.array([min(a[0], b[0]), max(a[1], b[1])])
 
 
+def _quantiles(x: Array, shares: Array, counts: Array | None) -> Array:
+    if counts is None:
+        return np.quantile(x, shares)
+    order = np.argsort(x)
+    ends = counts[order].cumsum()
+    places = shares * (ends[-1] - 1)
+    low, high = x[order[ends.searchsorted([np.floor(places), np.ceil(places)], "right")]]
+    return low + (high - low) * (places % 1)
+
+
 class Facts:
     """The facts of one call in a formula, which asks for them in a fixed order."""
 
-    def __init__(self, known: dict[str, Any], site: int, mode: str) -> None:
+    def __init__(
+        self, known: dict[str, Any], site: int, mode: str, counts: Array | None = None
+    ) -> None:
+        self.counts = counts  # how many observations each row stands for
         self.known, self.site, self.mode, self._asked = known, site, mode, 0
 
     def _next_key(self) -> str:
@@ -60,16 +73,21 @@ class Facts:
         """The count, the mean and the sum of squared deviations."""
 
         def share() -> Array:
-            mean = x[0] + (x - x[0]).mean()  # exact for a constant, and free of any offset
-            return np.array([len(x), mean, np.square(x - mean).sum()])
+            # Exact for a constant, and free of any offset.
+            mean = x[0] + np.average(x - x[0], weights=self.counts)
+            count = len(x) if self.counts is None else self.counts.sum()
+            return np.array([count, mean, self._sum(np.square(x - mean))])
 
         return self._fact(share, _merge_spread)
 
     def range(self, x: Array) -> list[float]:
         return self._fact(lambda: np.array([x.min(), x.max()]), _merge_range)
 
-    def totals(self, sums: Callable[[], Sequence[float]]) -> list[float]:
-        return self._fact(lambda: np.array(sums()), np.add)
+    def _sum(self, values: Array) -> float:
+        return (values if self.counts is None else values * self.counts).sum()
+
+    def totals(self, terms: Callable[[], Sequence[Array]]) -> list[float]:
+        return self._fact(lambda: np.array(list(map(self._sum, terms()))), np.add)
 
     def distinct(self, key: str, values: list[Level]) -> None:
         """Note which values occur."""
@@ -81,10 +99,10 @@ class Facts:
     def quantiles(self, x: Array, shares: Array) -> list[float]:
         key = self._next_key()
         if self.mode == LEARN or not len(shares):
-            self.known[key] = np.quantile(x, shares).tolist() if len(shares) else []
+            self.known[key] = _quantiles(x, shares, self.counts).tolist() if len(shares) else []
         elif self.mode == SHARE and not isinstance(self.known.get(key), list):
             search = self.known.get(key) or _QuantileSearch(shares)
-            raise Unlearned(key, search.histograms(x), np.add, search.narrowed)
+            raise Unlearned(key, search.histograms(x, self.counts), np.add, search.narrowed)
         return self.known[key]
 
     def whole(self, what: str, learn: Callable[[], Any]) -> Any:
@@ -94,6 +112,11 @@ class Facts:
             raise RegkitError(
                 f"{what} needs all rows at once, which a Dask frame does not give. Use center, "
                 "scale, poly, bs, ns or winsorize, or compute the column beforehand."
+            )
+        if self.mode == LEARN and self.counts is not None:
+            raise RegkitError(
+                f"{what} would ignore the frequencies. Use center, scale, poly, bs, ns or "
+                "winsorize, or compute the column beforehand."
             )
         if self.mode == LEARN:
             self.known[key] = learn()
@@ -113,13 +136,13 @@ class _QuantileSearch:
     ranks: tuple[int, ...] = ()
     fractions: Array | float = 0.0
 
-    def histograms(self, x: Array) -> Array:
+    def histograms(self, x: Array, counts: Array | None = None) -> Array:
         raw = np.ascontiguousarray(x).view(np.uint64)
         keys = np.where(raw >= _SIGN, ~raw, raw | _SIGN) >> np.uint64(48 - self.bits)
         heads, tails = keys >> np.uint64(16), (keys & np.uint64(0xFFFF)).astype(np.intp)
-        return np.array(
-            [np.bincount(tails[heads == np.uint64(p)], minlength=2**16) for p in self._distinct]
-        )
+        parts = (heads == np.uint64(prefix) for prefix in self._distinct)
+        found = [np.bincount(tails[p], None if counts is None else counts[p], 2**16) for p in parts]
+        return np.array(found, dtype=np.int64)
 
     @property
     def _distinct(self) -> list[int]:

@@ -118,7 +118,7 @@ def poly(facts: Facts, x: Values, degree: int = 1, raw: bool = False) -> Basis:
     columns: list[Array] = []
     for _ in range(degree):  # the three-term recurrence of orthonormal polynomials
         new = (z - middle) * column - norm * before
-        square, moment = facts.totals(lambda new=new: (new @ new, (z * new) @ new))  # type: ignore[misc]
+        square, moment = facts.totals(lambda new=new: (new * new, z * new * new))  # type: ignore[misc]
         if square < _NOTHING_LEFT:
             raise ValueError(
                 f"degree {degree} needs more than {counted(len(columns) + 1, 'distinct value')}; "

@@ -109,6 +109,7 @@ class Evaluator:
     table: Table
     positions: Array | None
     scope: Mapping[str, Any]
+    counts: Array | None = None  # their frequencies, for what is learned
 
     def __post_init__(self) -> None:
         self.count = len(self.table if self.positions is None else self.positions)
@@ -314,7 +315,9 @@ class Evaluator:
         single = self._singles(expression)
         try:
             with np.errstate(all="ignore"):
-                value = expression.run(Context(inputs, self.scope, facts, mode, single))
+                value = expression.run(
+                    Context(inputs, self.scope, facts, mode, single, self.counts)
+                )
             return _interpreted(expression.label, value, count)
         except (Unlearned, MemoryError):
             raise

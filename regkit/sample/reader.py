@@ -204,7 +204,10 @@ class Reader:
         mode: str = LEARN,
     ) -> tuple[Design, list[Values]]:
         """Settle levels and facts from these rows, and give each variable's values."""
-        formula, evaluator = self.formula, Evaluator(table, positions, self.scope)
+        formula, evaluator = (
+            self.formula,
+            Evaluator(table, positions, self.scope, self.counts(table, positions)),
+        )
         uses = dict.fromkeys([i for term in formula.absorbed for i in term], "absorbed")
         uses.update(dict.fromkeys(formula.numeric, "number"))
         variables, values, shares = [], [], {}
@@ -234,7 +237,7 @@ class Reader:
             design.variables[0],
             *(replace(v, facts={}) for v in design.variables[1:]),
         )
-        evaluator = Evaluator(table, positions, self.scope)
+        evaluator = Evaluator(table, positions, self.scope, self.counts(table, positions))
         values = [evaluator.apply(v, APPLY, relearn=i > 0) for i, v in enumerate(variables)]
         return replace(design, variables=variables), values
 
