@@ -66,6 +66,16 @@ class Sampling(Record):
     counts_df: bool = False
 
     has_leverage: ClassVar[bool] = True  # false where `scores` gives other columns than a block's
+    corrects_leverage: ClassVar[bool] = True  # false where HC2, HC3 and CR2 have no theory
+    own: ClassVar[tuple[str, ...]] = ()  # the model's own kinds of covariance, the default first
+
+    def own_covariance(self, fit: "Fit", kind: str) -> "Covariance":
+        """One of the kinds in `own`."""
+        raise NotImplementedError
+
+    def sandwich(self, fit: "Fit", meat: "Covariance") -> "Covariance":
+        """From the scores' covariance to the estimates', for a bread that is not the root's."""
+        return meat
 
     def scores(self, fit: "Fit", where: slice, block: Block) -> tuple[Block, Array]:
         """Columns and a multiplier for each row of a block, whose product is the row's score."""

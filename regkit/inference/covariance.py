@@ -37,14 +37,15 @@ def with_covariance(
     """The same fit under another covariance; with no `cov_type`, under the model's default."""
     if (sampling := fit.sampling) is None:
         raise fit.without_inference("standard errors, robust or not")
-    cov_type = cov_type or ("nonrobust" if sampling.model_based else "HC1")
-    kind = next((k for k in _OPTIONS if k.lower() == str(cov_type).lower()), cov_type)
-    check_choice("cov_type", kind, _OPTIONS)
+    cov_type = cov_type or (*sampling.own, "nonrobust" if sampling.model_based else "HC1")[0]
+    kinds = dict.fromkeys(sampling.own, ()) | _OPTIONS
+    kind = next((k for k in kinds if k.lower() == str(cov_type).lower()), cov_type)
+    check_choice("cov_type", kind, kinds)
     options = dict(options or {})
-    if unknown := [name for name in options if name not in _OPTIONS[kind]]:
-        takes = f"takes {listing(_OPTIONS[kind])}" if _OPTIONS[kind] else "takes no options"
+    if unknown := [name for name in options if name not in kinds[kind]]:
+        takes = f"takes {listing(kinds[kind])}" if kinds[kind] else "takes no options"
         raise TypeError(f"cov_type {kind!r} {takes}; got {listing(unknown)}.")
-    if kind in ("HC2", "HC3", "CR2") and not sampling.has_leverage:
+    if kind in ("HC2", "HC3", "CR2") and not (sampling.has_leverage and sampling.corrects_leverage):
         raise RegkitError(
             f"{fit.method} has no leverage, which {kind} needs. Use 'HC1' or 'cluster'."
         )
@@ -56,7 +57,7 @@ def with_covariance(
         use_t = not sampling.known if use_t is None else bool(use_t)
         return replace(fit, covariance=Covariance(use_t=use_t))
     sample = fit.sample(PURPOSE)
-    if "groups" in _OPTIONS[kind]:
+    if "groups" in kinds[kind]:
         names = []
         for number, groups in enumerate(_dimensions(options.get("groups"), kind, sample.table), 1):
             sample, name = sample.attach(groups, "groups" if number == 1 else "second groups")
@@ -66,10 +67,9 @@ def with_covariance(
         if options.get(role) is not None:
             sample, options[role] = sample.attach(options[role], role)
     fit = replace(fit, source=sample, covariance=Covariance())
-    if (scored := fit.scored) is not fit:
-        found = with_covariance(scored, kind, options, use_t).inference()[1]
-        return replace(fit, covariance=fit.from_scored(found))
-    if kind == "cluster":
+    if kind in sampling.own:
+        covariance = sampling.own_covariance(fit, kind)
+    elif kind == "cluster":
         covariance = clustered(fit, **options)
     elif kind == "CR2":
         covariance = bell_mccaffrey(fit, options["groups"][0])
@@ -77,6 +77,8 @@ def with_covariance(
         covariance = newey_west(fit, **options)
     else:
         covariance = _heteroskedastic(fit, kind)
+    if kind not in sampling.own:
+        covariance = sampling.sandwich(fit, covariance)
     if not fit.dispersion > 0 and covariance.inner is not None:  # the residuals are only rounding
         covariance = replace(covariance, inner=np.full_like(covariance.inner, fit.dispersion))
     if use_t is None:  # a covariance with its own reference needs it to hold the level

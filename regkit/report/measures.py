@@ -17,6 +17,7 @@ MEASURES: dict[str, tuple[str, Callable[[float], str]]] = {
     "null_deviance": ("Null deviance", fixed),
     "prsquared": ("Pseudo-R²", share),
     "llr_pvalue": ("p-value of LR", probability),
+    "scale": ("Robust scale", number),
     "dispersion": ("Dispersion", number),
 }
 

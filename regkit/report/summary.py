@@ -82,7 +82,7 @@ def _statistics(fit: Fit) -> Table:
     if "rsquared" in shown and not fit.spans_constant:
         shown["rsquared"] = "R² (uncentred)", shown["rsquared"][1]
     sizes = [("Rows", count(fit.nobs)), ("Residual df", count(fit.df_resid))]
-    sizes += [shown.pop(name) for name in ("sigma", "dispersion", "loss") if name in shown]
+    sizes += [shown.pop(name) for name in ("sigma", "scale", "dispersion", "loss") if name in shown]
     likelihood = [shown.pop(name) for name in ("llf", "aic", "bic") if name in shown]
     if fit.covariance is None:
         sizes[1] = ("Effective df", count(fit.df))
