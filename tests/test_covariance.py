@@ -43,7 +43,7 @@ def test_cr2_matches_estimatr(wages, kind):
 
 
 def test_hac_matches_sandwich(imports):
-    result = rk.OLS(TIME, imports).fit(cov_type="HAC")
+    result = rk.OLS(TIME, imports).fit(cov_type="HAC", cov_kwds={"maxlags": 4})
     close(result.bse, R["HAC"], 1e-8)
     close(
         result.get_robustcov_results("HAC", maxlags=7, use_correction=True).bse,
@@ -53,9 +53,8 @@ def test_hac_matches_sandwich(imports):
     shuffled = imports.sample(frac=1, random_state=0)
     shuffled["month"] = [pd.Timestamp("1978-01-31") + pd.offsets.MonthEnd(t) for t in shuffled.t]
     for time in ("t", "month"):
-        close(
-            rk.OLS(TIME, shuffled).fit(cov_type="HAC", cov_kwds={"time": time}).bse, R["HAC"], 1e-8
-        )
+        options = {"time": time, "maxlags": 4}
+        close(rk.OLS(TIME, shuffled).fit(cov_type="HAC", cov_kwds=options).bse, R["HAC"], 1e-8)
 
 
 def test_hac_counts_gaps_in_time(imports):

@@ -27,7 +27,7 @@ def rejections(design, repeats):
         q, residuals = fitted(x, y)
         meat, reference = long_run_variance(q, residuals)
         z = (q.T @ y)[1:]
-        scale, df = reference.joint(len(z))
+        scale, df = reference.joint(np.eye(len(z)))
         wald = z @ np.linalg.solve(meat[1:, 1:], z)
         pvalues.append(special.fdtrc(len(z), df, scale * wald / len(z)))
     return np.mean(np.array(pvalues) < 0.05)
@@ -88,7 +88,7 @@ def test_the_basis_and_the_units_do_not_matter(count):
     meat, reference = long_run_variance(q, residuals)
     turned, same = long_run_variance(q @ rotation, residuals * 1e-30)
     np.testing.assert_allclose(turned * 1e60, rotation.T @ meat @ rotation, atol=1e-9 * meat.max())
-    assert same.df == reference.df <= count - 3
+    assert same.common_df == reference.common_df <= count - 3
     assert np.linalg.eigvalsh(meat)[0] > 0
 
 
@@ -96,7 +96,7 @@ def test_a_long_series_finds_a_variance_that_the_working_model_misses():
     random = np.random.default_rng(3)
     x = random.normal(size=200_000)
     meat, reference = long_run_variance(*fitted(x, x * random.normal(size=len(x))))
-    np.testing.assert_allclose(meat.diagonal(), [1, 3], rtol=3 * np.sqrt(2 / reference.df))
+    np.testing.assert_allclose(meat.diagonal(), [1, 3], rtol=3 * np.sqrt(2 / reference.common_df))
 
 
 def test_more_restrictions_than_df_can_be_tested():
@@ -104,16 +104,16 @@ def test_more_restrictions_than_df_can_be_tested():
     meat, reference = long_run_variance(
         *fitted(random.normal(size=(100, 49)), series(random, 0, 100))
     )
-    assert reference.df < 49
+    assert reference.common_df < 49
     assert np.linalg.matrix_rank(meat) == 50
-    assert min(reference.joint(49)) > 0
+    assert min(reference.joint(np.eye(49))) > 0
 
 
 def test_equal_weights_give_hotellings_distribution():
     reference = LongRunDf(np.full(12, 1 / 12))
     for count in (1, 2, 7, 12):
-        np.testing.assert_allclose(reference.joint(count), [(13 - count) / 12, 13 - count])
-    assert np.isnan(reference.joint(13)).all()
+        np.testing.assert_allclose(reference.joint(np.eye(count)), [(13 - count) / 12, 13 - count])
+    assert np.isnan(reference.joint(np.eye(13))).all()
 
 
 def test_a_perfect_fit_has_no_variance_and_a_wide_one_is_refused():

@@ -32,7 +32,9 @@ MODELS = {
     ),
     "cr2": lambda d: rk.OLS("y ~ x", d).fit(cov_type="CR2", cov_kwds={"groups": "cl"}),
     "feasible": lambda d: rk.WLS("y ~ 0 + x + z", d, weights="feasible").fit(),
-    "ar1": lambda d: rk.GLS("y ~ x", d, sigma=rk.AR1()).fit(cov_type="HAC"),
+    "ar1": lambda d: rk.GLS("y ~ x", d, sigma=rk.AR1()).fit(
+        cov_type="HAC", cov_kwds={"maxlags": 4}
+    ),
     "absorbed": lambda d: rk.OLS("y ~ x + sqrt(cl) | cl + g:h", d).fit(),
     "ridge": lambda d: rk.Ridge("y ~ x + z + g", d).fit(),
     "wide lasso": lambda d: rk.Lasso("y ~ x + g:C(k % 40)", d.head(100), alpha=0.2).fit(),

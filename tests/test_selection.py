@@ -98,7 +98,7 @@ def test_stepwise_ends_where_no_move_helps(seed):
     data, terms, start = small_problem(seed)
     with quietly():
         result = rk.stepwise(f"y ~ {' + '.join([start, *terms])}", data)
-        chosen = set(result.anova(1).index[:-1])
+        chosen = set(result.refit().anova(1).index[:-1])
         assert is_hierarchical(chosen, terms)
         for neighbour in (chosen ^ {term} for term in terms):
             if neighbour and is_hierarchical(neighbour, terms):
@@ -112,7 +112,7 @@ def test_stepwise_ends_where_no_move_helps(seed):
 def test_rows_are_fixed_before_the_search(sim, search):
     sim.loc[:19, "k"] = np.nan
     result = search("y ~ center(x) + z + k + offset(0.1 * z)", sim, criterion="bic")
-    assert "k" not in result.params and "ignore the selection" in str(result.summary())
+    assert "k" not in result.params and "account for the search" in str(result.summary())
     same_fit(result, rk.OLS(result.formula, sim.dropna()).fit())
     close(result.predict(sim[["x", "z"]]).iloc[20:], result.fittedvalues)
     same_fit(result.refit(drop=[50]), rk.OLS(result.formula, sim.dropna().drop(50)).fit())

@@ -24,8 +24,10 @@ def search(formula, data, method, criterion, keep=(), max_terms=None, weights=No
     sample = model._read()
     keep = sample.design.formula.find(keep, "keep")
     if method == "subsets":
-        return best_subset(sample, criterion, keep, max_terms)
-    return stepwise(sample, method, criterion, keep, max_terms)
+        fit = best_subset(sample, criterion, keep, max_terms)
+    else:
+        fit = stepwise(sample, method, criterion, keep, max_terms)
+    return fit, fit.search.selection
 
 
 def simulated(seed, rows=60, count=6):

@@ -96,10 +96,10 @@ def pairwise(
     ):
         own = df[family] if np.ndim(found.df) else found.df
         p[family], critical[family] = _adjusted(
-            adjust, p[family], found.ratios[family], own, (first, second), alpha
+            adjust, p[family], found.evidence[family], own, (first, second), alpha
         )
-    margin = critical * found.errors
-    table = table.assign(p_value=p, conf_low=found.values - margin, conf_high=found.values + margin)
+    low, high = found.within(critical)
+    table = table.assign(p_value=p, conf_low=low, conf_high=high)
     return table.rename_axis(columns=f"{adjust} adjusted" if adjust != "none" else None)
 
 

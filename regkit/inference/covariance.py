@@ -14,7 +14,7 @@ from regkit.fit import Covariance, Fit
 from regkit.inference.clusters import clustered
 from regkit.inference.cr2 import bell_mccaffrey
 from regkit.inference.fixed_effects import absorption_of
-from regkit.inference.hac import newey_west
+from regkit.inference.hac import driscoll_kraay, newey_west
 from regkit.inference.projection import quadratic_form
 from regkit.inference.scores import PURPOSE, Scores, informative_rows
 from regkit.inference.wald import covariance_warnings
@@ -28,6 +28,7 @@ _OPTIONS: dict[str, tuple[str, ...]] = {
     "cluster": ("groups", "use_correction"),
     "CR2": ("groups",),
     "HAC": ("maxlags", "time", "group", "use_correction"),
+    "DK": ("maxlags", "time", "use_correction"),
 }
 
 
@@ -75,6 +76,8 @@ def with_covariance(
         covariance = bell_mccaffrey(fit, options["groups"][0])
     elif kind == "HAC":
         covariance = newey_west(fit, **options)
+    elif kind == "DK":
+        covariance = driscoll_kraay(fit, **options)
     else:
         covariance = _heteroskedastic(fit, kind)
     if kind not in sampling.own:

@@ -13,13 +13,15 @@ def t_pvalue(statistic: Any, df: Any) -> Any:
     return 2 * (scipy.special.ndtr(size) if np.all(df == np.inf) else scipy.special.stdtr(df, size))
 
 
+def t_size(pvalue: Any, df: Any) -> Any:
+    """The inverse of `t_pvalue`."""
+    half = np.maximum(pvalue, 1e-300) / 2
+    return -(scipy.special.ndtri(half) if np.all(df == np.inf) else scipy.special.stdtrit(df, half))
+
+
 def t_critical(alpha: float, df: Any) -> Any:
     check_level(alpha)
-    return -(
-        scipy.special.ndtri(alpha / 2)
-        if np.all(df == np.inf)
-        else scipy.special.stdtrit(df, alpha / 2)
-    )
+    return t_size(alpha, df)
 
 
 def chi2_pvalue(statistic: Any, df: Any) -> Any:

@@ -4,7 +4,7 @@ import ast
 import itertools
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,9 @@ from scipy.linalg import qr, solve_triangular
 from regkit.arrays import Array
 from regkit.errors import RegkitError, listing, suggestion, warn
 from regkit.fit import Fit
-from regkit.inference.wald import Joint, joint_test
+from regkit.inference.after_search import is_selected, refuse_after_search
+from regkit.inference.truncated import truncated_f_pvalue
+from regkit.inference.wald import Joint, combinations, covariance_of, joint_test
 
 
 @dataclass(frozen=True)
@@ -165,6 +167,31 @@ def _by_name(matrix: Any, names: Sequence[str]) -> Any:
     return frame.reindex(columns=names, fill_value=0)
 
 
+def _given_search(fit: Fit, matrix: Array, values: Array, gap: Array) -> float:
+    """The p-value of one restriction, or of all of one term's coefficients. `gap` leads from the
+    null hypothesis to the estimates, in the orthonormal basis."""
+    if len(matrix) == 1:
+        estimate, loadings = matrix @ np.nan_to_num(fit.params), matrix @ fit.root.loadings
+        return float(combinations(fit, estimate, loadings, values).required().pvalues[0])
+    owners = np.unique(fit.owners[matrix.any(axis=0)])
+    width = int(np.count_nonzero((fit.owners == owners[0]) & ~np.isnan(fit.params)))
+    selection, covariance = fit.search.selection if fit.search else None, covariance_of(fit)
+    if covariance.inner is not None:
+        refuse_after_search(fit, "A joint test under a robust covariance")
+    if selection is None or len(owners) > 1 or len(matrix) < width or values.any():
+        refuse_after_search(fit, "A joint test, other than that one whole term is zero,")
+    assert selection is not None
+    if not (length := float(np.linalg.norm(gap))):
+        return 1.0
+    (spans,), (variance, df) = (
+        selection.truncation(fit.root, gap[None] / length),
+        selection.variance,
+    )
+    return truncated_f_pvalue(
+        length, variance**0.5, width, df if covariance.use_t else np.inf, spans, selection.rank
+    )
+
+
 def joint_hypothesis(fit: Fit, hypothesis: Hypothesis) -> Joint:
     """The F-test. Restrictions that follow from the others are not counted."""
     size = np.abs(hypothesis.matrix).max(axis=1)
@@ -181,7 +208,11 @@ def joint_hypothesis(fit: Fit, hypothesis: Hypothesis) -> Joint:
         )
     directions, root = np.linalg.qr((matrix[independent] @ fit.root.loadings).T)
     gaps = matrix[independent] @ np.nan_to_num(fit.params) - values[independent]
-    test = joint_test(fit, directions, solve_triangular(root, gaps, trans="T"))
+    distances = solve_triangular(root, gaps, trans="T")
+    test = joint_test(replace(fit, search=None) if fit.search else fit, directions, distances)
+    if is_selected(fit) and not test.problem:
+        own = matrix[independent], values[independent]
+        test = test._replace(conditional=_given_search(fit, *own, directions @ distances))
     if test.problem:
         warn(f"The test is NaN: {test.problem}.")
     return test

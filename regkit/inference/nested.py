@@ -11,6 +11,7 @@ import pandas as pd
 from regkit.arrays import Array
 from regkit.errors import RegkitError, warn
 from regkit.fit import Fit, OnTable
+from regkit.inference.after_search import refuse_after_search
 from regkit.inference.fixed_effects import look_up
 from regkit.inference.prediction import linear_predictor
 from regkit.inference.projection import coordinates, outside
@@ -114,6 +115,8 @@ def _by_projection(small: Fit, large: Fit, order: Array | None, every_column: bo
 
 def nested_test(small: Fit, large: Fit, largest: Fit) -> Joint:
     """A classical test takes its variance from the `largest` model of the chain."""
+    for fit in (small, large):
+        refuse_after_search(fit, "A comparison of models")
     samples = small.sample(_PURPOSE), large.sample(_PURPOSE)
     order = matching_order(*samples)
     small.check_comparable(large)

@@ -15,12 +15,14 @@ import numpy as np
 import pandas as pd
 
 from regkit.arrays import Array
-from regkit.errors import RegkitError, listing
+from regkit.errors import RegkitError, Unavailable, check_level, listing, warn
 from regkit.fit import Covariance, Fit
-from regkit.inference.distributions import f_pvalue, t_critical, t_pvalue
+from regkit.inference.after_search import Selected, is_selected, refuse_after_search
+from regkit.inference.distributions import f_pvalue, t_critical, t_pvalue, t_size
 from regkit.linalg.factor import invert_upper, squared_norms
 from regkit.linalg.reference import Reference
 from regkit.linalg.subspace import complement
+from regkit.runtime import cached_property
 
 # A robust variance this far below the classical one is rounding error.
 _VANISHING = 1e-11
@@ -103,18 +105,45 @@ class Estimates:
     errors: Array
     df: Any
     null: Any = 0.0
+    selected: Selected | None = None
+
+    @property
+    def problem(self) -> str | None:
+        """Why there are no p-values or intervals."""
+        return self.selected.problem if self.selected else None
+
+    def required(self) -> "Estimates":
+        """For a caller that wants nothing else, a refusal in place of such NaN."""
+        if self.problem:
+            raise Unavailable(self.problem)
+        return self
 
     @property
     def ratios(self) -> Array:
         return (self.values - self.null) / np.where(self.errors > 0, self.errors, np.nan)
 
-    @property
+    @cached_property
     def pvalues(self) -> Array:
+        if self.selected:
+            return self.selected.pvalues(self.null)
         return t_pvalue(self.ratios, self.df)
 
+    @property
+    def evidence(self) -> Array:
+        """The size of t that gives each p-value; less than the ratio's after a search."""
+        return t_size(self.pvalues, self.df) if self.selected else np.abs(self.ratios)
+
     def interval(self, alpha: float) -> tuple[Array, Array]:
-        margin = t_critical(alpha, self.df) * self.errors
-        return self.values - margin, self.values + margin
+        if self.selected:
+            check_level(alpha)
+            return self.selected.interval(alpha)
+        return self.within(t_critical(alpha, self.df))
+
+    def within(self, critical: Any) -> tuple[Array, Array]:
+        """The null values against which the evidence is less than `critical`."""
+        if self.selected:
+            return self.selected.interval(np.nan_to_num(t_pvalue(critical, self.df), nan=0.5))
+        return self.values - critical * self.errors, self.values + critical * self.errors
 
     def table(self, alpha: float) -> Array:
         """A row for each estimate, in the columns of `frame`."""
@@ -123,17 +152,26 @@ class Estimates:
         ).T
 
     def frame(self, alpha: float, index: pd.Index) -> pd.DataFrame:
+        if self.problem:
+            warn(f"The p-values and intervals are NaN. {self.problem}")
         names = ["estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high"]
         return pd.DataFrame(self.table(alpha), index, names)
 
 
+def _estimates(fit: Fit, values: Array, errors: Array, loadings: Array, null: Any) -> Estimates:
+    df, selected = single_df(fit, loadings), None
+    if is_selected(fit) and fit.dispersion > 0:
+        selected = Selected(fit, values, errors, np.broadcast_to(df, len(values)), loadings)
+    return Estimates(values, errors, df, null, selected)
+
+
 def coefficients(fit: Fit) -> Estimates:
-    return Estimates(fit.params, coefficient_errors(fit), single_df(fit))
+    return _estimates(fit, fit.params, coefficient_errors(fit), fit.root.loadings, 0.0)
 
 
 def combinations(fit: Fit, values: Array, loadings: Array, null: Any = 0.0) -> Estimates:
     errors = np.where(np.isnan(values), np.nan, standard_errors(fit, loadings))
-    return Estimates(values, errors, single_df(fit, loadings), null)
+    return _estimates(fit, values, errors, loadings, null)
 
 
 class Joint(NamedTuple):
@@ -142,14 +180,18 @@ class Joint(NamedTuple):
     df_denom: float
     problem: str | None = None  # why the statistic is NaN
     untested: int = 0  # restrictions left out, because the covariance cannot measure them
+    conditional: float | None = None  # the p-value given a search
 
     @property
     def pvalue(self) -> float:
+        if self.conditional is not None:
+            return self.conditional
         return float(f_pvalue(self.statistic, self.df_num, self.df_denom))
 
 
 def classical_test(fit: Fit, squares: float, count: int) -> Joint:
     """The F-test of `count` restrictions that add `squares` to the deviance."""
+    refuse_after_search(fit, "This test")
     if not count or not fit.dispersion > 0:
         problem = "the fit leaves no residual variance" if count else "it restricts nothing"
         return Joint(math.nan, count, joint_df(fit), problem)
@@ -209,12 +251,14 @@ def joint_test(fit: Fit, directions: Array, distances: Array | None = None) -> J
 
 
 def overall_test(fit: Fit) -> Joint:
+    """The test that everything but the constant, or the absorbed effects, is zero, so far as the
+    covariance can measure it. After a search there is none."""
     return _overall(fit, _referred)
 
 
 def _overall(fit: Fit, tested: Callable[..., Joint]) -> Joint:
-    """The test that everything but the constant, or the absorbed effects, is zero, so far as the
-    covariance can measure it."""
+    if is_selected(fit):
+        return Joint(math.nan, 0, math.nan, "it cannot account for the search")
     (sampling, covariance), first = fit.inference("F-test"), int(np.count_nonzero(fit.owners < 0))
     root = sampling.root
     along: Callable[[Array], Array] = operator.itemgetter(slice(first, None))

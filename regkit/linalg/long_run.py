@@ -15,7 +15,8 @@ from scipy import linalg
 
 from regkit.arrays import Array
 from regkit.errors import RegkitError
-from regkit.linalg.block import gram
+from regkit.linalg.block import Dummies, gram, level_sums
+from regkit.linalg.reference import Reference
 
 # The kernel has about this many degrees of freedom, times rows ** (2 / 3).
 _DF_RATE = 0.5
@@ -42,28 +43,32 @@ _PADDING = 8_192
 # The entries of a temporary array: 8 MB.
 _WORKSPACE = 1_000_000
 _HALVINGS = 60
+# With this many periods to a column, their leverage is too small to correct.
+_MANY_PERIODS = 200
+# A period that holds nearly all of a direction has only rounding left to enlarge.
+_LEAST_LEFT = 1e-6
 
 
-@dataclass(frozen=True)
-class LongRunDf:
+@dataclass(frozen=True, eq=False)
+class LongRunDf(Reference):
     """The reference distributions of tests under `long_run_variance`."""
 
     spectrum: Array  # the meat is like a sum of independent squares with these weights
 
     @property
-    def df(self) -> float:
+    def common_df(self) -> float:
         """For the t distribution of any one combination."""
         return float(1 / (self.spectrum @ self.spectrum))
 
-    def joint(self, count: int) -> tuple[float, float]:
-        """The scale and df with which ``scale * Wald / count`` is F(count, df); NaN if too many.
+    def joint(self, directions: Array) -> tuple[float, float]:
+        """The scale and df with which ``scale * Wald / m`` is F(m, df); NaN for too many columns.
 
         Wald is a chi-square over what the meat leaves of one direction after the others. Its mean
         and variance are matched, which gives Hotelling's distribution if the weights are equal.
         """
-        weights = self.spectrum
+        weights, count = self.spectrum, directions.shape[1]
         if count <= 1:
-            return 1.0, self.df
+            return 1.0, self.common_df
         if count > np.count_nonzero(weights):
             return np.nan, np.nan
         low, high = 0.0, 1 / (count - 1)
@@ -170,6 +175,19 @@ def _kernel(lags: Array, df: float) -> Array:
     return (1 + distance) * np.exp(-distance)
 
 
+def kernel_df(count: int) -> float:
+    return float(min(_DF_RATE * count ** (2 / 3), _MOST_DF))
+
+
+def _runs(count: int, width: int) -> tuple[Array, Array]:
+    """The edges of the runs that rows are summed in, and the kernel between those."""
+    runs = min(count, _MOST_RUNS, max(_FEWEST_RUNS, _CELLS // width**2))
+    size, longer = divmod(count, runs)
+    edges = np.arange(runs + 1) * size + np.minimum(np.arange(runs + 1), longer)
+    middles = (edges[1:] + edges[:-1]) / (2 * count)
+    return edges, _kernel(np.abs(middles - middles[:, None]), kernel_df(count))
+
+
 def long_run_variance(q: Array, residuals: Array, absorbed: int = 0) -> tuple[Array, LongRunDf]:
     """The meat and its reference distributions, from the rows of one series in time order.
 
@@ -185,12 +203,8 @@ def long_run_variance(q: Array, residuals: Array, absorbed: int = 0) -> tuple[Ar
     left = count - width - absorbed
     if left < 1 or not width or not residuals.any():
         return np.zeros((width, width)), LongRunDf(np.ones(1))
-    runs = min(count, _MOST_RUNS, max(_FEWEST_RUNS, _CELLS // width**2))
-    size, longer = divmod(count, runs)
-    edges = np.arange(runs + 1) * size + np.minimum(np.arange(runs + 1), longer)
-    df = min(_DF_RATE * count ** (2 / 3), _MOST_DF)
-    middles = (edges[1:] + edges[:-1]) / (2 * count)
-    kernel = _kernel(np.abs(middles - middles[:, None]), df)
+    edges, kernel = _runs(count, width)
+    runs, df = len(kernel), kernel_df(count)
     sums = np.column_stack([np.add.reduceat(column * residuals, edges[:-1]) for column in q.T])
 
     model = _working_model(q, residuals)
@@ -209,6 +223,43 @@ def long_run_variance(q: Array, residuals: Array, absorbed: int = 0) -> tuple[Ar
     kept = min(len(spectrum), max(1, round(len(spectrum) * left / (count - 1))))
     spectrum = np.interp(np.linspace(0, runs - 2, kept), np.arange(runs - 1), spectrum).clip(0)
     return (meat + meat.T) / 2, LongRunDf(spectrum / spectrum.sum())
+
+
+def sums_by(codes: Array, q: Array, residuals: Array) -> Array:
+    return level_sums(Dummies(0, int(codes.max()) + 1, codes, residuals), q)
+
+
+def _unshrunk(sums: Array, q: Array, codes: Array) -> Array:
+    """Each period's scores, enlarged as in CR2 by what the fit took from them."""
+    parts = np.split(q[np.argsort(codes, kind="stable")], np.bincount(codes).cumsum()[:-1])
+    values, vectors = np.linalg.eigh(np.array([part.T @ part for part in parts]))
+    turned = np.einsum("ti,tij->tj", sums, vectors) / np.sqrt(np.maximum(1 - values, _LEAST_LEFT))
+    return np.einsum("tj,tij->ti", turned, vectors)
+
+
+def pooled_variance(
+    q: Array, residuals: Array, codes: Array, leverage: bool
+) -> tuple[Array, LongRunDf]:
+    """The same from scores alone, summed over the rows of each period; `codes` are in time order.
+
+    The sums are turned into series that are uncorrelated both at once and in the long run, which
+    no coding of the columns affects, and each gets the long-run variance of a mean.
+    """
+    sums = sums_by(codes, q, residuals)
+    count, width = sums.shape
+    if leverage and count <= _MANY_PERIODS * width and count * width**2 <= _CELLS:
+        sums = _unshrunk(sums, q, codes)
+    series, sizes, back = np.linalg.svd(sums - sums.mean(axis=0), full_matrices=False)
+    kept = sizes > _RANGE * sizes.max(initial=0)
+    if not kept.any():
+        return np.zeros((width, width)), LongRunDf(np.ones(1))
+    edges, kernel = _runs(count, 1)
+    runs = np.add.reduceat(series[:, kept], edges[:-1])
+    turn = np.linalg.eigh(runs.T @ kernel @ runs)[1]
+    constant = np.full((count, 1), count**-0.5)
+    found = [long_run_variance(constant, one) for one in (series[:, kept] @ turn).T]
+    root = np.sqrt([count * meat[0] for meat, _ in found]) * (turn.T * sizes[kept] @ back[kept])
+    return root.T @ root, found[0][1]
 
 
 def bartlett_sum(

@@ -9,6 +9,7 @@ from regkit.arrays import Array
 from regkit.errors import check_choice, listing, warn
 from regkit.estimators.least_squares import least_squares
 from regkit.estimators.linear_fit import LinearFit
+from regkit.inference.after_search import refuse_after_search
 from regkit.inference.covariance import same_covariance
 from regkit.inference.wald import Joint, classical_test, covariance_of, joint_test, wald_caption
 from regkit.linalg.subspace import lost_directions, remove, span
@@ -54,6 +55,7 @@ def term_test(fit: LinearFit, term: int, after: list[int]) -> tuple[float, Joint
 
 def anova(fit: LinearFit, kind: int | str) -> pd.DataFrame:
     check_choice("type", kind, _TYPES)
+    refuse_after_search(fit, "An ANOVA table")
     covariance, number = fit.inference("ANOVA table")[1], _TYPES[kind]
     tested = _sum_coded(fit) if number == 3 else fit
     formula, rows, problems = fit.design.formula, [], {}  # type: ignore[var-annotated]

@@ -157,11 +157,12 @@ class Estimator:
 
         Parameters
         ----------
-        cov_type : {"nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster", "CR2", "HAC"}, optional
+        cov_type : {"nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster", "CR2", "HAC", "DK"}
             By default, the model's own.
         cov_kwds : dict, optional
             ``groups`` for "cluster" (one or two columns) and "CR2"; ``maxlags``, ``time`` and
-            ``group`` for "HAC"; ``use_correction`` for "cluster" and "HAC".
+            ``group`` for "HAC", and the first two for "DK"; ``use_correction`` for "cluster",
+            and with ``maxlags``.
         use_t : bool, optional
             False gives normal p-values; the default is t and F.
 

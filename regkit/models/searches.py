@@ -1,11 +1,11 @@
 """Model selection as estimators, so that cross-validation can repeat the search in each fold."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from regkit.errors import check_choice, check_count, checking_keywords
+from regkit.errors import check_choice, check_count
 from regkit.fit import Fit
 from regkit.linear.selection import stepwise as stepwise_search
 from regkit.linear.selection import subsets
@@ -57,19 +57,18 @@ class Stepwise(Searching):
     def estimate(self, sample: Sample) -> Fit:
         return stepwise_search.stepwise(
             sample, self._direction, self._criterion, self._keep, self._max_terms
-        )[0]
+        )
 
 
 class BestSubset(Searching):
     def estimate(self, sample: Sample) -> Fit:
-        return subsets.best_subset(sample, self._criterion, self._keep, self._max_terms)[0]
+        return subsets.best_subset(sample, self._criterion, self._keep, self._max_terms)
 
     def _read(self) -> Sample:
         subsets.check_terms(len(self._reader.formula.terms) - len(set(self._keep)), self._max_terms)
         return super()._read()
 
 
-@checking_keywords
 def stepwise(
     formula: str,
     data: Any,
@@ -78,10 +77,7 @@ def stepwise(
     criterion: str = "aic",
     keep: str | Sequence[str] = (),
     max_terms: int | None = None,
-    weights: Any = None,
-    subset: Any = None,
-    missing: str | None = None,
-    context: Mapping[str, Any] | None = None,
+    **options: Any,
 ) -> LeastSquaresResult:
     """Add or drop whole terms one at a time, while that improves a criterion.
 
@@ -100,13 +96,14 @@ def stepwise(
         Terms that must stay in.
     max_terms : int, optional
         The most terms that the result may have.
-    weights, subset, missing, context
+    **options
         As for `Estimator`.
 
     Returns
     -------
     Result
-        The fit of the chosen formula, with the trace in ``steps``.
+        The fit of the chosen formula, with the trace in ``steps``. Its p-values and intervals
+        account for the search; ``refit()`` gives the ordinary ones.
 
     Examples
     --------
@@ -115,21 +112,9 @@ def stepwise(
     """
     check_choice("direction", direction, ("both", "backward", "forward"))
     check_choice("criterion", criterion, ("aic", "bic"))
-    return Stepwise(
-        direction,
-        formula,
-        data,
-        criterion,
-        keep,
-        max_terms,
-        weights=weights,
-        subset=subset,
-        missing=missing,
-        context=context,
-    ).fit()
+    return Stepwise(direction, formula, data, criterion, keep, max_terms, **options).fit()
 
 
-@checking_keywords
 def best_subset(
     formula: str,
     data: Any,
@@ -137,10 +122,7 @@ def best_subset(
     criterion: str = "bic",
     keep: str | Sequence[str] = (),
     max_terms: int | None = None,
-    weights: Any = None,
-    subset: Any = None,
-    missing: str | None = None,
-    context: Mapping[str, Any] | None = None,
+    **options: Any,
 ) -> LeastSquaresResult:
     """Find the exact best set of whole terms, under the same rules as `stepwise`.
 
@@ -150,7 +132,7 @@ def best_subset(
         All candidate terms.
     data : DataFrame
     criterion : {"bic", "aic", "adjr2", "cp"}
-    keep, max_terms, weights, subset, missing, context
+    keep, max_terms, **options
         As for `stepwise`.
 
     Returns
@@ -164,14 +146,4 @@ def best_subset(
     [0, 1, 2, 3]
     """
     check_choice("criterion", criterion, ("bic", "aic", "adjr2", "cp"))
-    return BestSubset(
-        formula,
-        data,
-        criterion,
-        keep,
-        max_terms,
-        weights=weights,
-        subset=subset,
-        missing=missing,
-        context=context,
-    ).fit()
+    return BestSubset(formula, data, criterion, keep, max_terms, **options).fit()

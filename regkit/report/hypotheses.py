@@ -9,6 +9,7 @@ import pandas as pd
 from regkit.arrays import Array
 from regkit.errors import warn
 from regkit.fit import Fit
+from regkit.inference.after_search import is_selected, search_note
 from regkit.inference.hypotheses import Hypothesis, joint_hypothesis
 from regkit.inference.nested import nested_tests
 from regkit.inference.wald import Joint, combinations
@@ -39,7 +40,8 @@ class TTest(Renderable):
         loadings = hypothesis.matrix @ fit.root.loadings
         self._hypothesis, self._covariance = hypothesis, covariance_line(fit)
         self.effect = hypothesis.matrix @ np.nan_to_num(fit.params)
-        self._found = found = combinations(fit, self.effect, loadings, hypothesis.values)
+        self._found = found = combinations(fit, self.effect, loadings, hypothesis.values).required()
+        self._notes = [search_note(fit, None)] if fit.search else []
         self.sd, self.df_denom, pvalues = found.errors, found.df, found.pvalues
         self.tvalue = self.statistic = found.ratios
         self.pvalue = pvalues if len(pvalues) > 1 else pvalues[0]
@@ -68,7 +70,9 @@ class TTest(Renderable):
         rows = [[label, *estimate_cells(*row)] for label, *row in self._table(0.05).itertuples()]
         letter = "z" if np.all(self.df_denom == math.inf) else "t"
         header = ["Hypothesis", "Estimate", "Std. error", letter, "p-value", "2.5%", "97.5%"]
-        return Document(f"{letter}-tests", [self._covariance], [Table(header, rows, "l...r..")])
+        return Document(
+            f"{letter}-tests", [self._covariance], [Table(header, rows, "l...r..")], self._notes
+        )
 
 
 class _JointNumbers(Renderable):
@@ -98,6 +102,8 @@ class FTest(_JointNumbers):
         super().__init__(joint_hypothesis(fit, hypothesis))
         self.statistic *= self.df_num if chi_square else 1
         self._details = [f"Hypothesis: {', '.join(hypothesis.labels)}", covariance_line(fit)]
+        if is_selected(fit):
+            self._details.append("The p-value is conditional on the model that the search chose.")
 
     def document(self) -> Document:
         row = [
@@ -138,8 +144,6 @@ class Comparison(_JointNumbers):
         if any(fit.covariance and fit.covariance.inner is not None for fit in ordered):
             self._details += [f"Wald tests. {line}" for line in lines]
         self._notes = [f"F is NaN: {p}." for p in dict.fromkeys(t.problem for t in tests) if p]
-        if any(fit.search for fit in ordered):
-            self._notes.append("The p-values ignore the selection of terms.")
 
     def document(self) -> Document:
         rows, squares = [], "ssr" in self.table

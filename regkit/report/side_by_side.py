@@ -7,6 +7,7 @@ import numpy as np
 
 from regkit.errors import RegkitError, check_choice, check_count, shown, suggestion
 from regkit.fit import Fit
+from regkit.inference.after_search import is_selected
 from regkit.inference.wald import coefficients, overall_test
 from regkit.report.measures import MEASURES, shown_measure
 from regkit.report.numbers import count, fixed, number
@@ -187,7 +188,11 @@ def side_by_side(
     notes = [f"Standard errors in parentheses.{legend}"] * any(fit.covariance for fit in fits)
     for note, applies in (
         ("penalised, so without standard errors", lambda fit: fit.penalty),
-        ("terms were selected, which the standard errors ignore", lambda fit: fit.search),
+        ("terms were selected, which the stars account for", is_selected),
+        (
+            "terms were selected, which the standard errors ignore",
+            lambda fit: fit.search and fit.search.ignored,
+        ),
         ("R² is uncentred", lambda fit: "rsquared" in fit.statistics and not fit.spans_constant),
     ):
         if which := [name for name, fit in zip(names, fits) if applies(fit)]:

@@ -8,6 +8,7 @@ import numpy as np
 from regkit.arrays import Array
 from regkit.errors import check_level, counted, listing
 from regkit.fit import Fit, Penalty
+from regkit.inference.after_search import search_note
 from regkit.inference.collinearity import column_inflation
 from regkit.inference.wald import coefficients, joint_df, overall_test
 from regkit.report.measures import shown_measure
@@ -90,7 +91,7 @@ def _statistics(fit: Fit) -> Table:
         checked = _validation(fit.penalty) if fit.penalty else []
         fits, likelihood = [*shown.values(), *checked[:3]], likelihood + checked[3:]
     else:
-        if fit.covariance.inner is not None:  # a likelihood ratio cannot follow it
+        if fit.covariance.inner is not None or fit.search:  # a likelihood ratio follows neither
             shown.pop("llr_pvalue", None)
         fits = list(shown.values())
         if "llr_pvalue" not in shown and (test := overall_test(fit)).df_num:
@@ -177,9 +178,7 @@ def summary(fit: Fit, alpha: float, standardised: Array) -> Document:
     else:
         table, own = _coefficients(fit, alpha, inflation), []
     if fit.search:
-        own.append(
-            "The p-values and intervals ignore the selection, and so overstate the evidence."
-        )
+        own.append(search_note(fit, coefficients(fit).problem if fit.covariance else None))
     if fit.absorbed and not fit.absorbed.exact_rank:
         own.append(
             "The absorbed effects' degrees of freedom are an upper bound, so tests err on "

@@ -10,6 +10,7 @@ import pandas as pd
 from regkit.errors import check_choice
 from regkit.fit import Fit
 from regkit.inference import adjusted, wald
+from regkit.inference.after_search import refuse_after_search
 from regkit.inference.collinearity import checked_inflation
 from regkit.inference.covariance import with_covariance
 from regkit.inference.hypotheses import read_hypothesis
@@ -45,8 +46,8 @@ class InferenceResult(Result):
 
     @property
     def pvalues(self) -> pd.Series:
-        """Two-sided p-values."""
-        return self._by_coefficient(self._estimates.pvalues)
+        """Two-sided p-values; after a search, conditional on the chosen model."""
+        return self._by_coefficient(self._estimates.required().pvalues)
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Confidence intervals, in columns 0 and 1.
@@ -61,7 +62,9 @@ class InferenceResult(Result):
         >>> small.conf_int(0.1).shape
         (2, 2)
         """
-        return pd.DataFrame(np.column_stack(self._estimates.interval(alpha)), self._fit.index)
+        return pd.DataFrame(
+            np.column_stack(self._estimates.required().interval(alpha)), self._fit.index
+        )
 
     def cov_params(self) -> pd.DataFrame:
         """The covariance matrix of the coefficients.
@@ -85,15 +88,20 @@ class InferenceResult(Result):
         """Whether p-values come from t and F, not from the normal and the chi-square."""
         return wald.covariance_of(self._fit).use_t
 
+    @cached_property
+    def _overall(self) -> wald.Joint:
+        refuse_after_search(self._fit, "The overall F-test")
+        return wald.overall_test(self._fit)
+
     @property
     def fvalue(self) -> float:
         """The F statistic of all slopes, under the fit's covariance."""
-        return wald.overall_test(self._fit).statistic
+        return self._overall.statistic
 
     @property
     def f_pvalue(self) -> float:
         """The p-value of `fvalue`."""
-        return wald.overall_test(self._fit).pvalue
+        return self._overall.pvalue
 
     def get_robustcov_results(
         self, cov_type: str = "HC1", use_t: bool | None = None, **options: Any
@@ -102,7 +110,7 @@ class InferenceResult(Result):
 
         Parameters
         ----------
-        cov_type : {"nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster", "CR2", "HAC"}
+        cov_type : {"nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster", "CR2", "HAC", "DK"}
         use_t : bool, optional
             False gives normal p-values.
         **options

@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from regkit.arrays import Array
-from regkit.errors import RegkitError
+from regkit.errors import RegkitError, Unavailable
+from regkit.fit import Conditioning, Fit
 from regkit.formula.design import Design
 from regkit.linalg.factor import Triangle
+from regkit.linalg.reference import multiples
 from regkit.linalg.subspace import NEGLIGIBLE, remove, span
 from regkit.linear.selection.lines import Advance, Rules, stepwise_spans, subset_spans
 from regkit.linear.selection.recoding import chosen_columns
@@ -24,7 +26,34 @@ _REACH = 1e4
 
 
 @dataclass(frozen=True, eq=False)
-class Selection:
+class SavedSelection(Conditioning):
+    """What a model file keeps of a search: enough to test each coefficient."""
+
+    sets: tuple[Array, ...]
+    noise: tuple[float, int]
+    dimension: int
+
+    @property
+    def variance(self) -> tuple[float, int]:
+        return self.noise
+
+    @property
+    def rank(self) -> int:
+        return self.dimension
+
+    def truncation(self, triangle: Triangle, loadings: Array) -> list[Array]:
+        places, factors = multiples(loadings, triangle.loadings)
+        if (places < 0).any():
+            raise Unavailable(
+                "A saved model can account for its search only in tests of single coefficients. "
+                "Run the search again, or keep the result with pickle."
+            )
+        scaled = (self.sets[j] * (factor or 1.0) for j, factor in zip(places, factors))
+        return [np.sort(spans, axis=None).reshape(-1, 2) for spans in scaled]
+
+
+@dataclass(frozen=True, eq=False)
+class Selection(Conditioning):
     """A search's factor and rules, and what it chose.
 
     With more columns than rows the factor is the centred rows, so a model file should keep what
@@ -138,17 +167,32 @@ class Selection:
                 "The search and the chosen formula code an interaction differently, so tests "
                 "cannot account for the search. Add its margins to the formula, or use refit()."
             )
-        found = []
-        with progress("Accounting for the search", len(loadings), "estimate") as advance:
-            for move in loadings:
+        known, keys = self._known, [move.tobytes() for move in loadings]
+        wanted = {key: move for key, move in zip(keys, loadings) if key not in known}
+        with progress("Accounting for the search", len(wanted), "estimate") as advance:
+            for key, move in wanted.items():
                 direction = self._chosen @ (self.columns @ (triangle.basis @ move) @ self._chosen)
                 length, size = float(np.linalg.norm(direction)), float(move @ move)
                 if length > NEGLIGIBLE * math.sqrt(size):
-                    found.append(self._along(direction / length, advance) * (size / length))
+                    known[key] = self._along(direction / length, advance) * (size / length)
                 else:  # only the constant moves
-                    found.append(np.array([[-np.inf, np.inf]]))
+                    known[key] = np.array([[-np.inf, np.inf]])
                 advance(1)
-        return found
+        return [known[key] for key in keys]
+
+    @cached_property
+    def _known(self) -> dict[bytes, Array]:
+        return {}
+
+    def for_saving(self, fit: Fit) -> SavedSelection | None:
+        if np.isnan(self.columns).any():
+            return None
+        sets, (variance, df) = self.truncation(fit.root, fit.root.loadings), self.variance
+        return SavedSelection(tuple(sets), (float(variance), int(df)), int(self.rank))
+
+    def given_to(self, fit: Fit) -> Fit:
+        assert fit.search is not None
+        return replace(fit, search=replace(fit.search, selection=self))
 
     def _along(self, direction: Array, advance: Advance) -> Array:
         ssr, df = self._left(self._chosen)

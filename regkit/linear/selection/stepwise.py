@@ -35,7 +35,7 @@ def _best_move(model: Model, direction: str, criterion: str, most: int) -> int |
 
 def stepwise(
     sample: Sample, direction: str, criterion: str, keep: Collection[int], max_terms: int | None
-) -> tuple[Fit, Selection]:
+) -> Fit:
     forward = direction == "forward"
     sample.design.check_width(sample.count, wide=forward)
     space = Space(sample, keep)
@@ -77,6 +77,6 @@ def stepwise(
             "keeps falling on noise. Set max_terms, or use Lasso."
         )
         fit = replace(fit, warnings=(*fit.warnings, warning))
-    return fit, Selection.of(
+    return Selection.of(
         space, model.terms, fit.design, direction, criterion, max_terms, moved=moved
-    )
+    ).given_to(fit)

@@ -38,7 +38,7 @@ def _search_order(space: Space, full: Model, free: list[int]) -> list[int]:
 
 def best_subset(
     sample: Sample, criterion: str, keep: Collection[int], max_terms: int | None
-) -> tuple[Fit, Selection]:
+) -> Fit:
     if sample.design.layout.width > limits.SUBSET_COLUMNS:
         raise RegkitError(
             f"An exact search over {sample.design.layout.width:,} columns is past the limit of "
@@ -80,7 +80,8 @@ def best_subset(
     search = Search("subsets", criterion, f"best subset by {NAMES[criterion]}", table)
     terms = models[best].terms
     fit = space.result(terms, search)
-    return fit, Selection.of(space, terms, fit.design, "subsets", criterion, max_terms, variance)
+    selection = Selection.of(space, terms, fit.design, "subsets", criterion, max_terms, variance)
+    return selection.given_to(fit)
 
 
 def _table(space: Space, models: list[Model], variance: float) -> pd.DataFrame:

@@ -10,6 +10,7 @@ from regkit.errors import RegkitError, warn
 from regkit.estimators.least_squares import least_squares
 from regkit.estimators.linear_fit import LinearFit, log_likelihood
 from regkit.fit import criteria
+from regkit.inference.after_search import refuse_after_search
 from regkit.inference.covariance import same_covariance
 from regkit.inference.nested import nested_test
 from regkit.inference.wald import Joint, wald_caption
@@ -39,6 +40,7 @@ def _table(fit: LinearFit, changes: Sequence[_Change], sign: int) -> pd.DataFram
 
 
 def drop_table(fit: LinearFit) -> pd.DataFrame:
+    refuse_after_search(fit, "drop1")
     formula = fit.design.formula
     terms = [term for term, larger in enumerate(formula.containing) if not larger]
     return _table(fit, [(formula.labels[t], *term_test(fit, t, [])) for t in terms], -1)
@@ -46,6 +48,7 @@ def drop_table(fit: LinearFit) -> pd.DataFrame:
 
 def add_table(fit: LinearFit, wider: Sample) -> pd.DataFrame:
     """`wider` is the fit's sample under its formula with the candidate terms added."""
+    refuse_after_search(fit, "add1")
     old, new = fit.design.formula, wider.design.formula
     if (old.intercept, len(old.offsets), len(old.absorbed)) != (
         new.intercept,
