@@ -9,9 +9,9 @@ import numpy as np
 
 from regkit.arrays import Array
 from regkit.errors import RegkitError
+from regkit.estimators.step_control import MOST_STEPS, settle
 from regkit.fit import Fit, Sampling
 from regkit.links import Link
-from regkit.runtime import progress
 from regkit.sample.predictor import Predictor
 from regkit.sample.protocol import Sample
 from regkit.sample.scanning import Batch, Working
@@ -19,14 +19,31 @@ from regkit.sample.solving import Solution, collinearity, solve
 
 Loss = Callable[[Array, Array], tuple[Array, Array, Array]]
 
-MOST_STEPS = 100
-_MOST_HALVINGS = 40
-# A step's gain, over the loss: converged below the first; below the second, if it stops falling.
-_CONVERGED, _STALLED = 1e-18, 1e-11
-# The square of the rounding in an index, and a rise in the loss that is only rounding.
-_ROUNDING, _SLACK = 1e-28, 1e-11
 # A row without curvature gets this much, so that its score can pass as a working residual.
 _FLAT = 1e-100
+_FINITE = float(np.finfo(float).max)
+
+
+class Tally(float):
+    """The loss of some rows, which brings the least of their curvatures through any sum."""
+
+    least = math.inf
+
+    @classmethod
+    def of(cls, loss: float, least: float) -> "Tally":
+        tally = cls(loss)
+        tally.least = least
+        return tally
+
+    def __add__(self, other: float) -> "Tally":
+        return Tally.of(
+            float(self) + float(other), min(self.least, getattr(other, "least", math.inf))
+        )
+
+    def __mul__(self, factor: float) -> "Tally":
+        return Tally.of(float(self) * factor, self.least)
+
+    __radd__ = __add__
 
 
 @dataclass(frozen=True)
@@ -35,24 +52,53 @@ class Linearised:
 
     loss: Loss
     at: Predictor | Callable[[Array], Array]  # or each row's starting index, from its response
+    ignored: Callable[[Batch], Array] | None = None  # marks rows that count for nothing
 
     def __call__(self, batch: Batch) -> Working:
         response, weights, at = batch.response, batch.weights, self.at
         index = batch.index(at) if isinstance(at, Predictor) else at(response)
         loss, score, curvature = self.loss(response, index)
-        curvature = np.maximum(curvature, _FLAT)
+        if self.ignored is not None:
+            out = self.ignored(batch)
+            loss, score = np.where(out, 0.0, loss), np.where(out, 0.0, score)
+            curvature = np.where(out, np.inf, curvature)
+        if (least := curvature.min()) < _FLAT:
+            least, curvature = _FLAT, np.maximum(curvature, _FLAT)
         residual = score / curvature
         if not isinstance(at, Predictor):
             residual += index - batch.offset
-        if weights is None:
-            return Working(residual, curvature, float(loss.sum()))
-        return Working(residual, curvature * weights, float(np.einsum("i,i", loss, weights)))
+        if weights is not None:
+            loss, curvature = np.einsum("i,i", loss, weights), curvature * weights
+            least = curvature.min()
+        if self.ignored is not None:
+            curvature[out] = 0.0
+        return Working(residual, curvature, Tally.of(loss.sum(), least))
 
 
 class Step(NamedTuple):
     at: Predictor
     loss: float
     solution: Solution  # of the working problem there
+    unit: float = 0.0  # a size below which an index need not be known
+
+    @property
+    def gain(self) -> float:
+        return self.solution.explained
+
+    @property
+    def size(self) -> float:
+        triangle = self.solution.triangle
+        squares = np.square(triangle.matrix[:, :-1] @ self.at.shifted).sum()
+        return float(squares + self.unit * triangle.weight)
+
+    @property
+    def reach(self) -> float:
+        """A bound on how far the step moves any row's index, since no row gains more than all."""
+        return (
+            math.sqrt(abs(self.gain) / self.loss.least)
+            if isinstance(self.loss, Tally)
+            else math.inf
+        )
 
 
 class NotConverged(RegkitError):
@@ -61,44 +107,40 @@ class NotConverged(RegkitError):
         self.last = last
 
 
-def _tried(sample: Sample, loss: Loss, at: Predictor, ceiling: float) -> Step | None:
-    """The step from a point, unless the loss there is undefined or above the ceiling."""
-    working = sample.working(Linearised(loss, at))
-    if not (value := working.loss) <= ceiling:
-        return None
-    return Step(at, value, solve(working))
+@dataclass(frozen=True)
+class Newton:
+    """A loss on a sample. `unit` is a size below which an index need not be known."""
+
+    sample: Sample
+    loss: Loss
+    unit: float = 0.0
+    ignored: Callable[[Batch], Array] | None = None
+
+    def guess(self, start: Callable[[Array], Array]) -> Predictor:
+        """The step from an index that each row has by its response alone."""
+        return solve(self.sample.working(Linearised(self.loss, start, self.ignored))).predictor
+
+    def step(self, at: Predictor, ceiling: float = _FINITE) -> Step | None:
+        """The step from a point, unless the loss there is undefined or above the ceiling."""
+        working = self.sample.working(Linearised(self.loss, at, self.ignored))
+        if not (value := working.loss) <= ceiling:
+            return None
+        return Step(at, value, solve(working), self.unit)
+
+    def follow(self, step: Step, share: float, ceiling: float) -> Step | None:
+        return self.step(step.at.moved(step.solution.predictor, share), ceiling)
 
 
 def descend(
     sample: Sample, loss: Loss, start: Predictor, unit: float = 0.0, most: int = MOST_STEPS
 ) -> Step:
-    """From `start` to the minimum. `unit` is a size below which an index need not be known."""
-    step, gain = _tried(sample, loss, start, np.finfo(float).max), math.inf
-    if step is None:
+    """From `start` to the minimum."""
+    newton = Newton(sample, loss, unit)
+    if (step := newton.step(start)) is None:
         raise NotConverged("The loss is not finite at the starting values. Check the response.")
-    with progress("Fitting", None, "step") as advance:
-        for _ in range(most):
-            triangle, before, gain = step.solution.triangle, gain, step.solution.explained
-            size = (
-                np.square(triangle.matrix[:, :-1] @ step.at.shifted).sum() + unit * triangle.weight
-            )
-            floor = _ROUNDING * size
-            stalled = before / 2 <= gain <= _STALLED * abs(step.loss) + 1e4 * floor
-            if stalled or gain <= _CONVERGED * abs(step.loss) + floor:
-                return step
-            ceiling = (
-                step.loss
-                + _SLACK * (abs(step.loss) + math.sqrt(size * abs(step.loss)))
-                + 1e14 * floor
-            )
-            for halvings in range(_MOST_HALVINGS):
-                at = step.at.moved(step.solution.predictor, 0.5**halvings)
-                if (tried := _tried(sample, loss, at, ceiling)) is not None:
-                    break
-            if tried is None:
-                break
-            step = tried
-            advance(1)
+    step, converged = settle(step, newton.follow, most)
+    if converged:
+        return step
     raise NotConverged(
         "The fit did not converge: the loss may have no minimum, as when some columns predict the "
         "response perfectly, or its score and curvature may not be its derivatives. Simplify the "
@@ -123,14 +165,14 @@ def fit_at(step: Step, link: Link, dispersion: float | None) -> Fit:
     params[triangle.aliased] = np.nan
     sampling = Sampling(
         triangle.centred_on(predictor.shifted, params),
-        dispersion or 2 * abs(step.loss) / max(sample.count - solution.rank, 1),
+        dispersion or 2 * abs(step.loss) / max(sample.nobs - solution.rank, 1),
         np.append(-triangle.shifted, 1.0),
         known=dispersion is not None,
         model_based=dispersion is not None,
     )
     warnings = collinearity(design.names, triangle, predictor.absorbed is not None)
     return Fit(
-        sample, predictor, params, solution.rank, link, {"loss": step.loss}, sampling,
+        sample, predictor, params, solution.rank, link, {"loss": float(step.loss)}, sampling,
         warnings=tuple(warnings),
     )  # fmt: skip
 
@@ -175,5 +217,5 @@ def minimise(
     True
     """
     link = link or Link()
-    first = solve(sample.working(Linearised(loss, start or link.index))).predictor
+    first = Newton(sample, loss).guess(start or link.index)
     return fit_at(descend(sample, loss, first, unit=float(not link.is_linear)), link, dispersion)

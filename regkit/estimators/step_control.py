@@ -9,7 +9,7 @@ from regkit.runtime import progress
 MOST_STEPS = 100
 _MOST_HALVINGS = 40
 # A step's gain, over the loss: converged below the first; below the second, if it stops falling.
-_CONVERGED, _STALLED = 1e-18, 1e-11
+_CONVERGED, _STALLED = 1e-20, 1e-11
 # The square of the rounding in an index, and a rise in the loss that is only rounding.
 _ROUNDING, _SLACK = 1e-28, 1e-11
 
@@ -45,7 +45,7 @@ def settle(
         for _ in range(most):
             before, gain, size, loss = gain, step.gain, step.size, abs(step.loss)
             floor = _ROUNDING * size
-            stalled = before / 2 <= gain <= _STALLED * loss + 1e4 * floor
+            stalled = 0.9 * before <= gain <= _STALLED * loss + 1e4 * floor
             if stalled or gain <= _CONVERGED * loss + floor:
                 return step, True
             ceiling = step.loss + _SLACK * (loss + math.sqrt(size * loss)) + 1e14 * floor
