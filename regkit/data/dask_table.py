@@ -1,5 +1,6 @@
 """A Dask frame as a table: functions of each partition, mapped or reduced in a tree."""
 
+import copy
 import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from typing import Any
 import pandas as pd
 
 from regkit.arrays import Array
+from regkit.data.panel import Shifted, source_of
 from regkit.data.table import PandasTable, Table, as_table, is_dask, level_names, unknown_column
 from regkit.errors import RegkitError
 from regkit.runtime import cached_property
@@ -76,6 +78,9 @@ def _in_memory(source: Any) -> bool:
 class DaskTable:
     """A Dask frame, with columns to be derived on each partition as it is read."""
 
+    time: str | None = None  # the columns that the user gave for these roles
+    panel: str | None = None
+
     def __init__(self, frame: Any, derived: Derived = (), reserved: tuple[str, ...] = ()) -> None:
         if not hasattr(frame, "columns"):
             raise RegkitError(f"The data must be a DataFrame; got a Dask {type(frame).__name__}.")
@@ -91,15 +96,35 @@ class DaskTable:
 
     def load(self, names: Sequence[str]) -> None:
         for name in names:
-            if name not in self.names:
-                raise unknown_column(name, self.names)
+            if isinstance(name, Shifted) and name not in self.names:
+                raise RegkitError(
+                    f"{name} needs other rows, which a Dask frame may hold in any partition. Call "
+                    ".compute() on the columns in use, or add the lag to the frame as a column."
+                )
+            if name not in self.names and source_of(name) not in self.names:
+                raise unknown_column(source_of(name), self.names)
+
+    def _with(self, frame: Any, derived: Derived, reserved: tuple[str, ...]) -> "DaskTable":
+        table = DaskTable(frame, derived, reserved)
+        table.time, table.panel = self.time, self.panel
+        return table
+
+    def in_order(self, time: object, panel: object) -> "DaskTable":
+        table = copy.copy(self)
+        if time is not None:
+            table, name = table.attach(time, "model's time")
+            table.time = name
+        if panel is not None:
+            table, name = table.attach(panel, "panel")
+            table.panel = name
+        return table
 
     def attach(self, value: Any, role: str, used: None = None) -> tuple["DaskTable", str]:
         from dask.dataframe.dask_expr._expr import are_co_aligned
 
         if isinstance(value, str):
             self.load([value])
-            return DaskTable(self.frame, self.derived, (*self.reserved, value)), value
+            return self._with(self.frame, self.derived, (*self.reserved, value)), value
         if not is_dask(value) or not hasattr(value, "to_frame"):
             raise RegkitError(
                 f"With a Dask frame, {role} must be a column's name or a Dask Series; got "
@@ -115,7 +140,7 @@ class DaskTable:
             )
         aligned = self.frame[[]].map_partitions(_aligned, value, role, meta=value._meta)
         frame = self.frame.assign(**{name: aligned})
-        return DaskTable(frame, self.derived, (*self.reserved, name)), name
+        return self._with(frame, self.derived, (*self.reserved, name)), name
 
     def head(self, name: str, count: int) -> pd.Series:
         first = methodcaller("head", name, count)
@@ -124,7 +149,7 @@ class DaskTable:
     def derive(
         self, name: str, make: Callable[[Table], Array], needs: Sequence[str]
     ) -> "DaskTable":
-        return DaskTable(self.frame, (*self.derived, (name, make, tuple(needs))), self.reserved)
+        return self._with(self.frame, (*self.derived, (name, make, tuple(needs))), self.reserved)
 
     @property
     def attached(self) -> list[str]:
@@ -137,12 +162,13 @@ class DaskTable:
         if all(map(_in_memory, (e for e in frame.expr.walk() if not e.dependencies()))):
             frame = frame.map_partitions(pd.DataFrame.copy, meta=frame._meta)
             frame = frame.persist(scheduler="sync")
-        table = DaskTable(frame, self.derived, self.reserved)
+        table = self._with(frame, self.derived, self.reserved)
         table.origin = self.origin
         return table
 
     def _narrowed(self, names: Iterable[str]) -> Any:
         wanted = {*names, *(name for _, _, needs in self.derived for name in needs)}
+        wanted.update([source_of(name) for name in wanted])
         return self.frame[[c for c in self.frame.columns if str(c) in wanted]]
 
     def map(self, function: Callable[[Table], Any], needs: Sequence[str], like: Any = None) -> Any:

@@ -12,8 +12,10 @@ import pandas as pd
 from pandas.api.extensions import ExtensionArray
 
 from regkit.arrays import Array
-from regkit.data.columns import DATE, TEXT, Column, FloatColumn, kind_of, spread_out
+from regkit.data.calendar import check_time, time_level
+from regkit.data.columns import NUMBER, TEXT, Column, FloatColumn, spread_out
 from regkit.data.dtypes import standard
+from regkit.data.panel import Derived, History, Panel, Shifted, source_of
 from regkit.errors import RegkitError, listing, shown, suggestion
 from regkit.runtime import cached_property, in_threads
 
@@ -77,12 +79,16 @@ class Table:
     levels: tuple[str, ...] = ()  # the named levels of the index that no column hides
     reserved: tuple[str, ...] = ()  # columns with another role, which ``.`` leaves out
     part = 0  # which partition of a Dask frame this is
+    time: str | None = None  # the columns that the user gave for these roles
+    panel: str | None = None
+    history: History | None = None  # of the fit that these rows are new to
 
     def __init__(self, names: tuple[str, ...], index: pd.Index) -> None:
         self.levels = self.reserved = level_names(index, names)
         self.names, self.index = names + self.levels, index
         self._columns: dict[str, Column] = {}
         self._attached: dict[str, Column] = {}
+        self._derived: dict[str, Column] = {}
 
     def _fetch(self, name: str, place: int) -> Column:
         raise NotImplementedError
@@ -101,7 +107,34 @@ class Table:
         return places
 
     def column(self, name: str) -> Column:
-        found = self._attached.get(name) or self._columns.get(name)
+        found = self._attached.get(name) or self._derived.get(name)
+        if found is None and isinstance(name, Derived) and name not in self._places:
+            found = self._derived[name] = self._derive(name)
+        return found or self._own(name)
+
+    def _derive(self, name: Derived) -> Column:
+        source = None
+        if name.source in self or not self._continues(name):
+            # Not from a stand-in, such as marginal effects attach.
+            source = (self._own if name.source in self._places else self.column)(name.source)
+            _ = source.first_read
+        if isinstance(name, Shifted):
+            return self.located.moved(name, source)
+        assert source is not None
+        if source.kind != NUMBER:
+            return Column(name, source.series, source.kind)
+        return Column(name, pd.Series(np.where(np.isnan(source.numbers), np.inf, source.numbers)))
+
+    def _continues(self, name: Derived) -> bool:
+        return (
+            isinstance(name, Shifted)
+            and self.history is not None
+            and name.source in self.history.columns
+            and bool((self.located.earlier(name.periods) >= len(self)).any())
+        )
+
+    def _own(self, name: str) -> Column:
+        found = self._columns.get(name)
         if found is None:
             place = self._places.get(name)
             if place is None:
@@ -118,14 +151,96 @@ class Table:
             self._columns[name] = found
         return found
 
+    def in_order(self, time: object, panel: object) -> "Table":
+        """This table with its time and its units stated, as names, Series or arrays."""
+        table, names = self, [self.time, self.panel]
+        for place, (value, role) in enumerate([(time, "model's time"), (panel, "panel")]):
+            if value is not None:
+                table, names[place] = table.attach(value, role)
+        if table is self:
+            return self
+        table = table._ordered(names[0], names[1], None)
+        if table.time is not None:
+            check_time(table.column(table.time))
+        if table.panel is not None and table.times is not None:
+            _ = table.located
+        return table
+
+    def continuing(self, history: History | None) -> "Table":
+        """These rows as new ones, ordered as a fit's were."""
+        if history is None or history is self.history:
+            return self
+        time, panel = (n if n and n in self else None for n in (history.time, history.panel))
+        return self._ordered(time, panel, history)
+
+    def _ordered(self, time: str | None, panel: str | None, history: History | None) -> "Table":
+        table = copy.copy(self)
+        table.time, table.panel, table.history, table._derived = time, panel, history, {}
+        for name in ("_time_level", "times", "units", "located"):
+            vars(table).pop(name, None)
+        return table
+
+    def _level(self, level: int) -> Column:
+        name = self.index.names[level]
+        name = name if name is not None else "index" + f" level {level}" * (self.index.nlevels > 1)
+        return Column(str(name), pd.Series(_level_values(self.index, level)))
+
+    @cached_property
+    def _time_level(self) -> int | None:
+        names = list(map(str, self.index.names))
+        if self.time is not None:
+            return names.index(self.time) if self.time in names else None
+        level = time_level(self.index)
+        if self.panel in names and len(names) == 2 and level is None:
+            return 1 - names.index(self.panel)
+        return None if level is None or names[level] == self.panel else level
+
     @cached_property
     def times(self) -> Column | None:
-        """The index, if it holds dates or periods."""
-        if self.index.nlevels > 1 or self.index.dtype.kind not in "MO":
+        """The time that was stated or, failing that, the index's."""
+        if self.time is not None:
+            return self.column(self.time)
+        return None if self._time_level is None else self._level(self._time_level)
+
+    @cached_property
+    def units(self) -> Column | None:
+        """The panel that was stated or, failing that, the level of the index beside its time."""
+        if self.panel is not None:
+            return self.column(self.panel)
+        if self.index.nlevels != 2 or self._time_level is None:
             return None
-        series = pd.Series(self.index.array)
-        name = "index" if self.index.name is None else str(self.index.name)
-        return Column(name, series) if kind_of(series) == DATE else None
+        return self._level(1 - self._time_level)
+
+    @cached_property
+    def located(self) -> Panel:
+        times, units, history = self.times, self.units, self.history
+        if history is not None:
+            units = units if history.panel else None
+            for name, found in ((history.time, times), (history.panel, units)):
+                if name is not None and found is None:
+                    raise RegkitError(
+                        f"The fit placed its rows by {name!r}, which these rows lack. Give it to "
+                        "them, as a column or an index like the fit's."
+                    )
+        if times is None:
+            raise RegkitError(
+                "lag, lead and diff must know each row's time. Give the model time= and, for "
+                "several series, panel=, as in time='year', panel='firm'; or use a date index."
+            )
+        _ = times.first_read, units and units.first_read
+        return Panel(times, units, self.label, history)
+
+    def gaps(self, names: Sequence[str]) -> dict[str, Array]:
+        """The rows that have no row to take some lag or lead from, by reason."""
+        orders = {n.periods for n in names if isinstance(n, Shifted) and n not in self._places}
+        if not orders:
+            return {}
+        panel = self.located
+        found = {"no time or unit": ~panel.placed}
+        for sign, reason in ((1, "no earlier period to lag"), (-1, "no later period to lead")):
+            if masks := [panel.earlier(k) < 0 for k in orders if k * sign > 0]:
+                found[reason] = np.logical_or.reduce(masks) & panel.placed
+        return found
 
     @property
     def attached(self) -> list[str]:
@@ -145,11 +260,13 @@ class Table:
 
     def only(self, names: Iterable[str]) -> "Table":
         """A table with copies of just these columns, and no tie to the rest of the data."""
+        names = dict.fromkeys(map(source_of, names))
         kept = {name: self.column(name).copy() for name in names if name in self}
         own = tuple(name for name in self.names if name in kept and name not in self.levels)
         table = Table(own, self.index.copy(deep=True))
         table._columns = {name: kept.pop(name) for name in own}
         table._attached, table.reserved, table.part = kept, self.reserved, self.part
+        table.time, table.panel = self.time, self.panel
         return table
 
     def load(self, names: Sequence[str]) -> None:

@@ -23,6 +23,7 @@ from regkit.sample.time import timeline
 
 # For the correlation over the median gap: the largest tried, and the largest that is not remarked.
 _RHO_LIMIT, _RANDOM_WALK = 0.99999, 0.9999
+_SPAN = 1e-4  # of the parabola that refines it
 
 
 @dataclass(frozen=True)
@@ -37,9 +38,10 @@ class AR1:
     rho : float, optional
         Between -1 and 1. By default it is estimated by maximum likelihood.
     time : str, Series or array, optional
-        Whole periods or dates. By default, a date or period index, or else the order of the rows.
+        Whole periods or dates. By default, the model's ``time=``, a date or period index, or else
+        the order of the rows.
     group : str, Series or array, optional
-        Labels of independent series that share `rho`.
+        Labels of independent series that share `rho`. By default, the model's ``panel=``.
 
     Examples
     --------
@@ -65,7 +67,9 @@ def fit_ar1(rows: Rows, errors: AR1) -> LinearFit:
     order, steps, where = timeline(rows, errors.time, errors.group)
     previous, gaps = np.empty_like(order), np.empty_like(steps)
     previous[order], gaps[order] = np.roll(order, 1), steps
-    rho = float(errors.rho) if errors.rho is not None else _estimate_rho(rows, previous, gaps)
+    rho = float(errors.rho or 0.0)
+    if errors.rho is None and rows.frequencies is None:  # with them, whitening is refused
+        rho = _estimate_rho(rows, previous, gaps)
     fit = least_squares(rows.whiten(AR1Whitening(rho, previous, gaps)), "GLS")
     how = "given" if errors.rho is not None else "maximum likelihood"
     warnings = fit.warnings
@@ -124,7 +128,10 @@ def _estimate_rho(rows: Rows, previous: Array, gaps: Array) -> float:
     best = int(np.argmin(np.array([deviance(point) for point in grid]) - 1e-9 * (grid > 0)))
     bounds = grid[max(best - 1, 0)], grid[min(best + 1, len(grid) - 1)]
     found = minimize_scalar(deviance, bounds=bounds, method="bounded", options={"xatol": 1e-10})
-    return float(np.tanh(found.x))
+    # Values alone place a minimum to half their digits; a parabola through wider ones does better.
+    low, middle, high = (deviance(found.x + step) for step in (-_SPAN, 0, _SPAN))
+    move = _SPAN * (low - high) / 2 / (low - 2 * middle + high) if low > middle < high else 0.0
+    return float(np.tanh(found.x + move))
 
 
 def checked_sigma(sigma: Any, index: pd.Index) -> Array:
@@ -190,7 +197,7 @@ def fit_feasible(rows: Rows) -> LinearFit:
     start = least_squares(rows, "OLS")
     if not start.ssr:
         raise RegkitError("Weights cannot be estimated from a perfect fit. Use OLS.")
-    squares = start.whitened_residuals() ** 2
+    squares = rows.per_observation(start.whitened_residuals()) ** 2
     # A row that the model fits exactly says nothing of its variance, and has no logarithm.
     telling = squares > 1e-20 * start.scale
     everyone = with_response(rows, np.log(np.where(telling, squares, start.scale)))
@@ -201,7 +208,8 @@ def fit_feasible(rows: Rows) -> LinearFit:
     triangle = triangle_of(some)
     combination = some.design.coding.to_raw(triangle.shifted)
     everyone = everyone.under(some)
-    logs = everyone.each(lambda _, block: block.times(combination)) + triangle.columns.shift[-1]
+    logs = everyone.each(lambda _, block: block.times(combination), plain=True)
+    logs += triangle.columns.shift[-1]
     weights = spread_out(np.exp(-logs), rows.positions, len(rows.table), fill=1.0)
     weighted = rows.changed(
         reader=replace(rows.reader, weights="(weights)"),

@@ -1,8 +1,8 @@
 """The design: the frozen plan that turns any rows into the model's columns."""
 
 import itertools
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import lru_cache, reduce
 
 import numpy as np
@@ -13,9 +13,12 @@ from regkit import limits
 from regkit.arrays import Array
 from regkit.data.columns import DATE, DURATION
 from regkit.data.levels import check_levels, lacks_header, lookalikes
+from regkit.data.panel import History
+from regkit.data.table import Table
 from regkit.errors import RegkitError, listing, shown
 from regkit.formula import adapter
 from regkit.formula.adapter import Contrast
+from regkit.formula.events import Indicators, Staggered
 from regkit.formula.layout import Layout, Piece, pieces_of, term_widths
 from regkit.formula.parsing import Formula
 from regkit.formula.scope import Scope
@@ -38,10 +41,31 @@ class Design:
     defaults: Mapping[str, float] = field(default_factory=dict)  # for columns new rows may lack
     alone: bool = False  # code each term after its margins only, so that any term can be dropped
     sum_to_zero: bool = False  # ignore the contrasts that the formula gives
+    history: History | None = None  # for lags and forecasts
 
     def __post_init__(self) -> None:
         if self.scope and isinstance(self.scope, Scope):
             self.scope.note_keys(self.formula, [variable.facts for variable in self.variables])
+
+    def with_history(
+        self, table: Table, used: Array | None, filters: Sequence[tuple[str, str]]
+    ) -> "Design":
+        """With what the lags of later rows will need from these."""
+        if not (shifts := self.formula.shifts):
+            return self
+        masks = [table.column(name).numbers == 1 for name, _ in filters]
+        history = table.located.tail(
+            used,
+            np.logical_and.reduce(masks) if masks else None,
+            max(0, *(name.periods for name in shifts)),
+            [table.column(n) for n in dict.fromkeys(s.source for s in shifts if s.periods > 0)],
+        )
+        return replace(self, history=history)
+
+    def indicators(self, variable: Variable) -> Indicators | None:
+        """The options of a variable that is ``i(...)`` or ``sunab(...)``."""
+        found = variable.expression.event and c_options(variable.expression, self.scope)[0]
+        return found if isinstance(found, Indicators) else None
 
     @cached_property
     def pieces(self) -> tuple[Piece, ...]:
@@ -107,6 +131,8 @@ class Design:
                 return Contrast([label], [0])
             chosen = range(int(reduced), variable.size)
             return Contrast([f"{label}[{variable.fields[j]}]" for j in chosen], chosen)
+        if indicators := self.indicators(variable):
+            return indicators.contrast(label, levels)
         # A lone level keeps its column, which is then reported as collinear instead of vanishing.
         reduced &= len(levels) > 1
         try:
@@ -237,6 +263,13 @@ class Design:
         ]
         if constants := [f"{k} = {shown(v)}" for k, v in self.scope.items() if np.isscalar(v)]:
             notes.append(f"From the calling code, not the data: {listing(constants, quote=False)}.")
+        for variable in self.variables:
+            if isinstance(events := self.indicators(variable), Staggered):
+                cohorts = sorted({c for _, c in events.cells(variable.levels or []).values()})
+                notes.append(
+                    f"The treated cohorts are {listing(cohorts, 12)}. Units with any other value, "
+                    "or none, are the controls. event_study() averages the coefficients."
+                )
         if skipped := self.formula.row_numbers:
             notes.append(
                 f"The . leaves out {listing(skipped)} as saved row numbers. To use such a column, "
@@ -254,6 +287,7 @@ class Design:
             tuple(variables[id(expression)] for expression in formula.expressions),
             {name: self.kinds[name] for name in formula.columns},
             self.defaults,
+            history=self.history,
         )
 
 

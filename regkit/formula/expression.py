@@ -5,12 +5,13 @@ facts, and lets a saved model be limited to a known list of functions.
 """
 
 import ast
+import copy
 import keyword
 import operator
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache, reduce
 from typing import Any
 
@@ -19,8 +20,11 @@ import pandas as pd
 
 from regkit.arrays import Array
 from regkit.data.columns import plain_level, plain_levels
+from regkit.data.panel import Cohort, Derived, shifted, source_of
 from regkit.errors import RegkitError, listing
-from regkit.formula.facts import LEARN, SHARE, Facts
+from regkit.formula.events import Indicators, Staggered, staggered_cells
+from regkit.formula.facts import APPLY, LEARN, SHARE, Facts
+from regkit.formula.shifts import each_order, is_shift, orders
 from regkit.formula.transforms import LEARNING, OTHER, ROW_WISE, SAFE_ATTRIBUTES, power, stateful
 from regkit.formula.watching import Watched
 
@@ -46,7 +50,7 @@ _COMPARISONS = {
     ast.NotIn: lambda a, b: ~pd.Series(a).isin(b).to_numpy(),
 }  # fmt: skip
 _ABOUT_MISSING = {"fillna", "isna", "isnull", "notna", "notnull", "isnan", "nan_to_num", "ffill"}
-_ABOUT_ORDER = {"lag", "shift", "cumsum", "rolling", "pct_change", "ewm"}
+_ABOUT_ORDER = {"shift", "cumsum", "rolling", "pct_change", "ewm"}
 
 _LINEAR = {"I", "Q", "offset", "center", "scale", "standardize"}
 _STEPS = {"sign", "floor", "ceil", "round", "where", "minimum", "maximum", "clip"}
@@ -54,8 +58,9 @@ _SUMS, _PRODUCTS = (ast.Add, ast.Sub), (ast.Mult, ast.Div)
 
 KEYS = "keys "  # starts the name of the fact that lists the keys in use of a lookup table
 LINEAR, SMOOTH, STEPPED = range(3)
-CATEGORICAL, OFFSET = "C", "offset"
-_ROLES = {"C": CATEGORICAL, "factor": CATEGORICAL, "offset": OFFSET}
+CATEGORICAL, OFFSET, MULTIPLIER = "C", "offset", "_times"
+_ROLES = {"C": CATEGORICAL, "factor": CATEGORICAL, "offset": OFFSET, MULTIPLIER: MULTIPLIER}
+_EVENTS = ("i", "sunab")
 
 
 class Masks:
@@ -132,11 +137,18 @@ class Expression:
     lookups: tuple[str, ...] = ()  # the constants that are used only as tables, in ``x.map(table)``
     sites: tuple[str, ...] = ()  # the function called at each site that can learn facts, or ""
     implied: bool = False  # its ``C`` was not written, but follows from standing after the bar
+    event: bool = False  # its options are `Indicators`
+    multiplier: str | None = None  # the source of the variable that multiplies those
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        """The data's own columns behind `columns`, some of which may be lags."""
+        return tuple(dict.fromkeys(map(source_of, self.columns)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self.run is None:
             return lookup, (self.direct, self.role)
-        return compile_expression, (self.source, self.columns)
+        return compile_expression, (self.source, self.sources)
 
 
 def lookup(name: str, role: str | None = None) -> Expression:
@@ -166,6 +178,21 @@ def _defined(value: Any) -> Any:
     return value
 
 
+def _called(node: ast.expr) -> str:
+    return getattr(node.func, "id", "") if isinstance(node, ast.Call) else ""
+
+
+def _role_outermost(node: Any) -> ast.expr:
+    """``lag(C(g))`` as ``C(lag(g))``."""
+    if _called(node) in ("lag", "lead") and node.args:
+        inner: Any = _role_outermost(node.args[0])
+        node.args[0] = inner
+        if _called(inner) in _ROLES and inner.args:
+            node.args[0], inner.args[0] = inner.args[0], node
+            return inner
+    return node
+
+
 def _continues(node: ast.BinOp) -> bool:
     """Whether the left operand is a sum, product or the like that needs no brackets here."""
     left = getattr(node.left, "op", None) if isinstance(node.left, ast.BinOp) else None
@@ -182,6 +209,7 @@ class _Compiler:
         self.lookups: Counter[str] = Counter()
         self.shape = LINEAR
         self.row_wise, self.reads = True, 0
+        self.multiplier: str | None = None
         self.sites: list[str] = []
         self.unsafe: str | None = None
 
@@ -197,8 +225,15 @@ class _Compiler:
                 "symbols or is a Python keyword, as in log(`hourly wage`)."
             ) from error
         label, role, options = self.label(), None, None
-        if isinstance(tree, ast.Call) and getattr(tree.func, "id", None) in _ROLES:
-            role = _ROLES[tree.func.id]  # type: ignore[attr-defined]
+        tree = _role_outermost(tree)
+        event = _called(tree) in _EVENTS
+        if isinstance(tree, ast.Call) and event:
+            role, (run, options) = CATEGORICAL, self.events(tree)
+            tree = tree if run is not None else tree.args[0]
+            run = run or self.compile(tree)
+        elif isinstance(tree, ast.Call) and _called(tree) in _ROLES:
+            role = _ROLES[_called(tree)]
+            label = self.label(tree.args[0]) if role == MULTIPLIER and tree.args else label
             if not tree.args or (role == OFFSET and len(tree.args) + len(tree.keywords) > 1):
                 raise self.refuse("give it one column, as in C(job) or offset(exposure).")
             outer, tree = tree, tree.args[0]
@@ -210,19 +245,59 @@ class _Compiler:
             run = self.compile(tree)
         columns = tuple(self.columns)
         return Expression(
-            label, self.source, columns, self.column_of(tree, columns), role, tuple(self.calls),
+            label, self.source, columns, self.direct(tree, columns), role, tuple(self.calls),
             tuple(self.constants), self.row_wise, self.unsafe, run, options,
             self.shape if self.row_wise else STEPPED,
             tuple(name for name, uses in self.lookups.items() if uses == self.constants[name]),
-            tuple(self.sites),
+            tuple(self.sites), event=event, multiplier=self.multiplier,
         )  # fmt: skip
 
-    def label(self) -> str:
+    def direct(self, node: ast.expr, columns: tuple[str, ...]) -> str | None:
+        while isinstance(node, ast.Call) and _called(node) in ("lag", "lead"):
+            node = node.args[0]
+        is_column = self.column_of(node, set(map(source_of, columns))) is not None
+        return columns[0] if is_column else None
+
+    def events(self, call: ast.Call) -> tuple[Step | None, Step]:
+        """The values of an event study's indicators, unless they are its first argument's; and
+        its options."""
+        staggered, count = _called(call) == "sunab", len(call.args)
+        if count not in (2, 2 - (not staggered)):
+            raise self.refuse(
+                "write i(year, treated, ref=2004), i(rel, ref=-1, bin=(-4, 5)) or "
+                "sunab(cohort, year)."
+            )
+        names, self.names = self.names, ()  # the options never refer to columns
+        row_wise, given = self.row_wise, self.arguments([], call.keywords)
+        self.names, self.row_wise = names, row_wise
+        name = self.label(call.args[int(staggered)])
+
+        def indicators(context: Context) -> Indicators:
+            if staggered:
+                return Staggered.of(name, **given(context)[1])
+            return Indicators.given(name, count > 1, **given(context)[1])
+
+        def options(context: Context) -> tuple[list[Indicators], dict[str, object]]:
+            return [indicators(context)], {}
+
+        if staggered:
+            if (column := self.column_of(call.args[0], self.names)) is None:
+                raise self.refuse("its first argument must be a column of first treated periods.")
+            cohort, period = self.read(Cohort(column)), self.compile(call.args[1])
+            return lambda context: staggered_cells(cohort(context), period(context)), options
+        if count > 1:
+            self.multiplier = f"{MULTIPLIER}({self.masks.reveal(ast.unparse(call.args[1]))})"
+        if all(item.arg != "bin" for item in call.keywords):
+            return None, options
+        values = self.compile(call.args[0])
+        return lambda context: indicators(context).binned(values(context)), options
+
+    def label(self, tree: ast.expr | None = None) -> str:
         def name(match: re.Match[str]) -> str:
             is_name = _MASK.fullmatch(match[3] or "")
             return quoted(self.masks.name(match[3])) if is_name else match[0]
 
-        tree = self.masks.parse(self.source)
+        tree = self.masks.parse(self.source) if tree is None else copy.deepcopy(tree)
         for node in reversed(list(ast.walk(tree))):  # unparse alone would recurse down a long sum
             if isinstance(node, ast.BinOp) and _continues(node):
                 node.left = ast.Name(ast.unparse(node.left))
@@ -242,12 +317,47 @@ class _Compiler:
         name = self.dotted(node)
         return name if name in names else None
 
+    def read(self, column: str) -> Step:
+        if isinstance(column, Derived) and column in self.names:
+            raise self.refuse(f"the data has a column of its own named {column!r}. Rename it.")
+        self.columns[column] = None
+        self.reads += 1
+        return lambda context: context.inputs[column]
+
+    def shift(self, call: ast.Call) -> Step:
+        """Any expression treats each row by itself, so its lag is that of its columns' lags."""
+        try:
+            order = orders(call)
+        except ValueError as error:
+            raise self.refuse(str(error)) from error
+        if not isinstance(order, int):
+            raise self.refuse("several orders make several terms, which cannot stand here.")
+        outer, self.columns = self.columns, {}
+        inner = self.compile(call.args[0])
+        own, self.columns = list(self.columns), outer
+        if not own:
+            raise self.refuse(f"{_called(call)} needs a column of the data.")
+
+        def at(periods: int, again: bool = False) -> Step:
+            steps = {name: self.read(shifted(name, periods)) for name in own}
+
+            def run(context: Context) -> Any:
+                inputs = {name: step(context) for name, step in steps.items()}
+                single = [name for name in own if shifted(name, periods) in context.single]
+                mode = APPLY if again else context.mode  # both ends share what is learned
+                return inner(replace(context, inputs=inputs, single=single, mode=mode))
+
+            return run
+
+        if _called(call) != "diff":
+            return at(order if _called(call) == "lag" else -order)
+        now, before = at(0), at(order, again=True)
+        return lambda context: _number(now(context)) - _number(before(context))
+
     def compile(self, node: ast.expr) -> Step:
         column = self.column_of(node, self.names)
         if column is not None:
-            self.columns[column] = None
-            self.reads += 1
-            return lambda context: context.inputs[column]
+            return self.read(column)
         method = getattr(self, f"compile_{type(node).__name__.lower()}", None)
         if method is None:
             raise self.refuse(
@@ -386,16 +496,19 @@ class _Compiler:
 
     def compile_call(self, node: ast.Call) -> Step:
         name = getattr(node.func, "id", None) or getattr(node.func, "attr", "")
-        if name in _ABOUT_MISSING or name in _ABOUT_ORDER:
-            reason = (
-                "rows with a missing value are left out before terms are computed"
-                if name in _ABOUT_MISSING
-                else "a term may depend only on its own row"
-            )
+        if is_shift(node):
+            return self.shift(node)
+        if name in _ABOUT_MISSING:
             raise self.refuse(
-                f"{reason}, so {name} cannot be used. Add it to the data as a column."
+                "rows with a missing value are left out before terms are computed, so "
+                f"{name} cannot be used. Add it to the data as a column."
             )
-        if isinstance(node.func, ast.Name) and name in _ROLES:
+        if name in _ABOUT_ORDER:
+            raise self.refuse(
+                f"{name} goes by the order of the rows, so it cannot be used. Write lag(x), "
+                "lead(x) or diff(x), which go by time, or add it to the data as a column."
+            )
+        if _called(node) in (*_ROLES, *_EVENTS):
             raise self.refuse(f"{name}(...) must be the outermost call of its term.")
         if name not in _LINEAR:
             self.shape = max(self.shape, STEPPED if name in _STEPS else SMOOTH)
@@ -460,6 +573,16 @@ class _Compiler:
 def compile_expression(source: str, columns: tuple[str, ...]) -> Expression:
     """An expression whose columns are already known, as those of a saved model are."""
     return parse_expression(source, columns)
+
+
+def by_order(source: str) -> list[str]:
+    """``lag(x, [1, 2])`` as ``lag(x, 1)`` and ``lag(x, 2)``; nothing if it lists no orders."""
+    masks = Masks()
+    try:
+        trees = each_order(masks.parse(source)) if re.search(r"\[|range|,\s*\(", source) else []
+    except (SyntaxError, ValueError):  # for the compiler to explain
+        return []
+    return [masks.reveal(ast.unparse(tree)) for tree in trees]
 
 
 def parse_expression(source: str, names: Collection[str]) -> Expression:

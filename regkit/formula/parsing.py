@@ -9,14 +9,17 @@ from functools import lru_cache
 
 from regkit import limits
 from regkit.data.levels import named_like_an_index
+from regkit.data.panel import Shifted
 from regkit.data.table import unknown_column
 from regkit.errors import RegkitError, suggestion
 from regkit.formula import adapter
 from regkit.formula.expression import (
     CATEGORICAL,
+    MULTIPLIER,
     OFFSET,
     Expression,
     Masks,
+    by_order,
     lookup,
     parse_expression,
 )
@@ -45,7 +48,17 @@ class Formula:
     @cached_property
     def numeric(self) -> tuple[int, ...]:
         """The variables that must each be one column of numbers."""
-        return (0, *self.offsets, *itertools.chain(*self.slopes))
+        multipliers = (i for i, e in enumerate(self.expressions) if e.role == MULTIPLIER)
+        return (0, *self.offsets, *itertools.chain(*self.slopes), *multipliers)
+
+    @cached_property
+    def shifts(self) -> tuple[Shifted, ...]:
+        """The lags and leads among the columns."""
+        return tuple(name for name in self.columns if isinstance(name, Shifted))
+
+    def _shown(self, term: Term) -> list[Expression]:
+        """Without any multiplier, which its ``i(...)`` already names."""
+        return [e for i in term if (e := self.expressions[i]).role != MULTIPLIER]
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
@@ -80,20 +93,22 @@ class Formula:
         ]
 
     def label(self, term: Term) -> str:
-        return ":".join(self.expressions[i].label for i in term)
+        return ":".join(e.label for e in self._shown(term))
 
     def find(self, names: str | Iterable[str], setting: str) -> list[int]:
         """The positions of terms that the user names, however they are spaced or ordered."""
         if not names:
             return []
         found = []
-        places = {frozenset(self.label((i,)) for i in t): n for n, t in enumerate(self.terms)}
+        places = {
+            frozenset(self.expressions[i].label for i in t): n for n, t in enumerate(self.terms)
+        }
         for name in [names] if isinstance(names, str) else names:
             if name in self.labels:
                 found.append(self.labels.index(name))
                 continue
             try:
-                parser = _Parser(str(name), self.columns)
+                parser = _Parser(str(name), [n for e in self.expressions for n in e.sources])
                 keys = [parser.labels(t) for t in parser.terms(parser.tokens()).values() if t]
                 found.extend([places[key] for key in keys or [frozenset()]])
             except (RegkitError, KeyError):
@@ -112,7 +127,7 @@ class Formula:
         return replace(formula, text=formula.written())
 
     def spelt(self, terms: Iterable[Term]) -> list[str]:
-        return [":".join(enclosed(self.expressions[i]) for i in term) for term in terms]
+        return [":".join(map(enclosed, self._shown(term))) for term in terms]
 
     def spelt_absorbed(self) -> list[str]:
         return [
@@ -142,7 +157,7 @@ def enclosed(expression: Expression, brackets: str = "{}") -> str:
 def _compacted(formula: Formula) -> Formula:
     """Without the expressions that no term uses."""
     used = {0: None, **{i: None for term in (*formula.terms, *formula.absorbed) for i in term}}
-    used.update(dict.fromkeys(formula.numeric))
+    used.update(dict.fromkeys(itertools.chain(formula.offsets, *formula.slopes)))
     new = {old: place for place, old in enumerate(used)}
     columns = {name for i in used for name in formula.expressions[i].columns}
     return replace(
@@ -172,7 +187,9 @@ class _Parser(Expander):
             raise self.refuse(error.msg) from error
 
     def add(self, expression: Expression) -> int:
-        key = expression.label, expression.role, expression.run is None
+        is_lag = isinstance(expression.direct, Shifted) and expression.role is None
+        name = str(expression.direct) if is_lag else expression.label  # lag(x, 1) is lag(x)
+        key = name, expression.role, expression.run is None
         if key not in self.places:
             self.places[key] = len(self.expressions)
             self.expressions.append(expression)
@@ -196,15 +213,31 @@ class _Parser(Expander):
             raise unknown_column(name, self.names)
         return lookup(name)
 
+    def stand_in(self, kind: str, masked: str) -> str:
+        """A variable as formulaic sees it; one that lists several orders is a sum."""
+        if kind == "python" and (sources := by_order(self.masks.reveal(masked))):
+            each = [adapter.tokens(self.masks.hide(source, strings=True)) for source in sources]
+            kinds = [
+                "name" if found[0][0] == "name" and len(found) == 1 else kind for found in each
+            ]
+            hidden = (self.masks.hide(source, strings=True) for source in sources)
+            return f"( {' + '.join(map(self.stand_in, kinds, hidden))} )"
+        expressions = [self.variable(kind, masked)]
+        if expressions[0].role == MULTIPLIER:
+            raise self.refuse(f"there is no function {MULTIPLIER!r}.")
+        if expressions[0].multiplier:
+            expressions.append(parse_expression(expressions[0].multiplier, self.known))
+        self.named.update(name for e in expressions for name in e.columns)
+        names = [f"v{self.add(expression)}" for expression in expressions]
+        return f"( {' : '.join(names)} )" if names[1:] else names[0]
+
     def terms(self, tokens: Sequence[tuple[str, str]]) -> Terms:
         parts, previous = [], "operator"
         for kind, text in tokens:
             if kind == "value" and text == ".":
                 parts.append("dot")
             elif kind in ("name", "python"):
-                expression = self.variable(kind, text)
-                self.named.update(expression.columns)
-                parts.append(f"v{self.add(expression)}")
+                parts.append(self.stand_in(kind, text))
             elif kind == "value" and not text.replace(".", "", 1).isdigit():
                 raise self.refuse(f"{self.masks.reveal(text)} is neither a number nor a column.")
             elif kind == "operator" and not re.fullmatch(r"in|[-+*/:^]+", text):
@@ -236,6 +269,8 @@ class _Parser(Expander):
     def split(self) -> tuple[Expression, list[tuple[str, str]], list[tuple[str, str]] | None]:
         tokens = self.tokens()
         tildes = [i for i, token in enumerate(tokens) if token == ("operator", "~")]
+        if tildes[1:] and {("context", "["), ("operator", "|")} & set(tokens[: tildes[1]]):
+            raise self.refuse("instruments need rk.IV, as in rk.IV('y ~ x + [educ ~ z]', data).")
         if len(tildes) != 1:
             raise self.refuse(f"it needs one ~ between the response and the terms, {_EXAMPLE}.")
         left, right = tokens[: tildes[0]], tokens[tildes[0] + 1 :]
@@ -290,6 +325,8 @@ class _Parser(Expander):
             raise self.refuse("join absorbed effects with +, and combine two as firm:year.")
 
         def as_levels(expression: Expression) -> int:
+            if expression.event:
+                raise self.refuse(f"{expression.label} must stand before the |.")
             if expression.role is None and expression.run is None:
                 return self.add(lookup(expression.columns[0], CATEGORICAL))
             if expression.role is None:
@@ -410,7 +447,7 @@ def response_of(text: str) -> str:
     for kind, masked in left:
         if kind == "python":
             expression = parser.variable(kind, masked)
-            names += [*expression.columns, *expression.constants]
+            names += [*expression.sources, *expression.constants]
         elif kind == "name":
             names.append(parser.masks.name(masked))
     if len(names) != 1 or "~" not in text:

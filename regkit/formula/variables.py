@@ -98,7 +98,8 @@ def c_options(
     except Exception as error:
         raise RegkitError(
             f"Could not read the options of {expression.label} ({error}). Write them as in "
-            "C(job, Treatment('prof')), C(job, Sum) or C(job, levels=['a', 'b'])."
+            "C(job, Treatment('prof')), C(job, Sum), C(job, levels=['a', 'b']) or "
+            "i(rel, ref=-1, bin=(-4, 5))."
         ) from error
 
 
@@ -161,11 +162,16 @@ class Evaluator:
             seen = set(levels)
             levels = [level for level in dict.fromkeys(order) if level in seen]
             codes = self._recoded(expression, coded, positions, levels, "is not among its levels=")
-        elif mode == SHARE and found.kind == CATEGORY and coded.ordered:
+        elif (
+            mode == SHARE
+            and found.kind == CATEGORY
+            and coded.ordered
+            and (expression.direct or not expression.event)
+        ):
             order = plain_levels(coded.levels)
         many_texts = found.kind == CATEGORY and len(levels) > 100 and isinstance(levels[0], str)
         from_text = (found.kind == TEXT or many_texts) and expression.role is None
-        variable = Variable(expression, facts, levels, None, True, from_text, order)
+        variable = Variable(expression, facts, levels, None, not expression.event, from_text, order)
         return variable, [self._full(expression, codes)]
 
     def apply(self, variable: Variable, mode: str, relearn: bool = False) -> Values:

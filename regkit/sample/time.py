@@ -6,15 +6,14 @@ import numpy as np
 import pandas as pd
 
 from regkit.arrays import Array
+from regkit.data.calendar import Calendar, check_time
 from regkit.data.columns import DATE, DURATION, NUMBER, Column
-from regkit.data.levels import disguise
+from regkit.data.panel import RepeatedTime, repeated_time
 from regkit.errors import RegkitError
-from regkit.sample.labels import complete, group_codes
+from regkit.sample.labels import complete
 from regkit.sample.rows import Rows
 
-
-class RepeatedTime(RegkitError):
-    pass
+__all__ = ["RepeatedTime"]
 
 
 class Timeline(NamedTuple):
@@ -24,99 +23,81 @@ class Timeline(NamedTuple):
 
 
 def time_column(rows: Rows, name: str | None) -> Column | None:
-    """The column that is named or, failing that, a date or period index."""
+    """The column that is named or, failing that, the model's time or the index's."""
     return rows.table.times if name is None else rows.table.column(name)
+
+
+def unit_column(rows: Rows, name: str | None) -> Column | None:
+    """The column that is named or, failing that, the model's panel or the index's units."""
+    return rows.table.units if name is None else rows.table.column(name)
 
 
 def moments_in_time(rows: Rows, column: Column) -> Array:
     """Values that put the rows in time order."""
-    if getattr(complete(rows, column, "time").series.dtype, "ordered", False):
-        return rows.used(column.coded.codes)
-    if column.kind not in (NUMBER, DATE, DURATION):
-        hint = disguise(column.name, column.coded.levels[:500]) or "Convert it"
-        raise RegkitError(f"The time {column.name!r} must hold numbers or dates. {hint}.")
-    return rows.used(column.numbers)
+    check_time(complete(rows, column, "time"))
+    return rows.used(column.coded.codes if column.is_text else column.numbers)
 
 
 def periods(rows: Rows, column: Column) -> tuple[Array, str]:
     """Each row's time in whole periods and, for dates, the longest period that fits them."""
     values = moments_in_time(rows, column)
-    if column.kind not in (DATE, DURATION):
-        if (fractional := ~np.isfinite(values) | (np.floor(values) != values)).any():
-            raise RegkitError(
-                f"The time {column.name!r} must count whole periods, but is "
-                f"{values[fractional][0]} in row {rows.label(fractional.argmax())}. Rescale it so "
-                "that one period is 1."
-            )
-        return values.astype(np.int64), ""
-    # Rows that were left out still say how long a period is.
-    present = column.series.notna().to_numpy()
-    ticks = np.zeros(len(present), dtype=np.int64)
-    ticks[present], unit = _ticks(pd.Index(column.series[present]))
-    ticks -= ticks[present].min()
-    step = int(np.gcd.reduce(ticks[present])) or 1
-    if unit not in ("months", "days", "weekdays"):
-        return rows.used(ticks) // step, f"steps of {pd.Timedelta(step, unit).to_pytimedelta()}"
-    return rows.used(ticks) // step, unit if step == 1 else f"steps of {step} {unit}"
+    if column.kind in (DATE, DURATION):
+        calendar = Calendar.of(column)  # rows that were left out still say how long a period is
+        return calendar.periods(column)[rows.used(column.coded.codes)], str(calendar)
+    if (fractional := ~np.isfinite(values) | (np.floor(values) != values)).any():
+        raise RegkitError(
+            f"The time {column.name!r} must count whole periods, but is "
+            f"{values[fractional][0]} in row {rows.label(fractional.argmax())}. Rescale it so "
+            "that one period is 1."
+        )
+    return values.astype(np.int64), ""
 
 
-def _ticks(times: pd.DatetimeIndex | pd.TimedeltaIndex) -> tuple[Array, str]:
-    if isinstance(times, pd.DatetimeIndex):
-        local = times.tz_localize(None)
-        clock = local - local.normalize()
-        if clock.min() == clock.max():  # whole days, whatever daylight saving did
-            day, left = local.day, local.days_in_month - local.day
-            # Month ends and first or last working days move by a few days.
-            monthly = day.min() == day.max() or left.max() <= 3 or day.max() <= 4
-            months = local.year * 12 + local.month
-            if monthly and months.nunique() == local.nunique():
-                return months.to_numpy(np.int64), "months"
-            days = local.to_numpy().astype("datetime64[D]")
-            daily = np.gcd.reduce((days - days.min()).astype(np.int64)) == 1
-            if daily and np.is_busday(days).all():  # trading days: Monday follows Friday
-                return np.busday_count(days.min(), days), "weekdays"
-            return days.astype(np.int64), "days"
-    return times.asi8, times.unit
+def places_in_series(units: Column | None, count: int) -> Array:
+    """Each row's place in the data, among those of its unit."""
+    if units is None:
+        return np.arange(count)
+    everyone = pd.Series(units.coded.codes)
+    return everyone.groupby(everyone).cumcount().to_numpy()
 
 
 def timeline(rows: Rows, time: str | None, group: str | None) -> Timeline:
     """With no time, a row's time is its place in the data, among those of its group."""
-    codes, column, description = np.zeros(rows.count, dtype=np.int8), time_column(rows, time), ""
-    if group is not None:
-        codes = group_codes(rows, group, "group")[0]
-    if column is not None:
-        times, period = periods(rows, column)
-        description = f", by {column.name if time else 'the index'}{f' in {period}' * bool(period)}"
-    elif group is None:
-        times = rows.places
+    column, units = time_column(rows, time), unit_column(rows, group)
+    codes, description = np.zeros(rows.count, dtype=np.int8), ""
+    if units is not None:
+        codes = rows.used(complete(rows, units, "group").coded.codes)
+    if column is None:
+        times = rows.used(places_in_series(units, len(rows.table)))
     else:
-        everyone = pd.Series(rows.table.column(group).coded.codes)
-        times = rows.used(everyone.groupby(everyone).cumcount().to_numpy())
-    order = np.argsort(times, kind="stable") if group is None else np.lexsort((times, codes))
+        times, period = periods(rows, column)
+        name = column.name if time or rows.table.time else "the index"
+        description = f", by {name}{f' in {period}' * bool(period)}"
+    order = np.argsort(times, kind="stable") if units is None else np.lexsort((times, codes))
     gaps, continues = np.diff(times[order]), codes[order[1:]] == codes[order[:-1]]
     if column is not None and (repeated := continues & (gaps == 0)).any():
-        first, second = order[repeated.argmax() :][:2]
-        raise RepeatedTime(
-            f"Rows {rows.label(first)} and {rows.label(second)} have the same time "
-            f"{column.name!r}. Each time may occur once in a series; for a panel, name its units "
-            "with group=, or cluster the errors."
-        )
-    return Timeline(
-        order, np.append(0, gaps * continues), description + f", within {group}" * bool(group)
-    )
+        first, second = rows.places[order[repeated.argmax() :][:2]]
+        raise repeated_time(column, units, first, second, rows.table.label)
+    within = "" if units is None else f", within {units.name}"
+    return Timeline(order, np.append(0, gaps * continues), description + within)
 
 
 def run_labels(rows: Rows) -> str | None:
     """A column whose labels each fill one run of rows, as the units of a sorted panel do."""
-    found, table = {}, rows.table
-    absorbed = [
-        rows.design.formula.expressions[t[0]].columns[0] for t in rows.design.formula.absorbed
-    ]
+    found, table, design = {}, rows.table, rows.design
+    if table.panel is not None:
+        return table.panel
+    measured = {n for v in design.variables if v.levels is None for n in v.expression.sources}
+    absorbed = [design.formula.expressions[t[0]].sources[0] for t in design.formula.absorbed]
     for name in dict.fromkeys([*absorbed, *table.levels, *table.names[:100]]):
+        if name in measured and name not in absorbed:
+            continue
         try:
             head = table.column(name).series.iloc[rows.places[:2000]]
             codes = pd.factorize(head)[0]
         except (RegkitError, TypeError):  # a column that the model never reads may hold anything
+            continue
+        if table.column(name).kind == NUMBER and (pd.to_numeric(head) % 1 > 0).any():
             continue
         runs = 1 + np.count_nonzero(np.diff(codes))
         if codes.min() >= 0 and runs == codes.max() + 1 and 5 <= runs <= len(codes) / 2:

@@ -19,6 +19,7 @@ from regkit.formula.scope import BUILT_IN, Scope, held
 from regkit.formula.transforms import LEARNING
 from regkit.formula.variables import Variable
 from regkit.formula.watching import Watched
+from regkit.storage.history import loaded_history, saved_history
 from regkit.storage.values import decode, decoded, encode, fields
 
 _Terms = tuple[tuple[int, ...], ...]
@@ -78,7 +79,7 @@ def saved_design(design: Design) -> dict[str, Any]:
         if expression.run is None:
             written = {"column": expression.direct, "role": expression.role}
         else:
-            written = {"code": expression.source, "columns": expression.columns}  # type: ignore[dict-item]
+            written = {"code": expression.source, "columns": expression.sources}  # type: ignore[dict-item]
         variables.append(written | fields(variable, [*_VARIABLE]))
     for name, value in copy.copy(design.scope).items():  # a copy has only the keys in use
         try:
@@ -89,7 +90,7 @@ def saved_design(design: Design) -> dict[str, Any]:
     return fields(design.formula, given) | {
         "variables": variables, "constants": constants, "functions": supplied,
         "kinds": dict(design.kinds), "defaults": dict(design.defaults), "names": design.names,
-    }  # fmt: skip
+    } | ({"history": saved_history(design.history)} if design.history else {})  # fmt: skip
 
 
 def _fact_kind(expression: Expression, key: str) -> object:
@@ -152,7 +153,10 @@ def loaded_design(saved: Mapping[str, Any], functions: Mapping[str, object]) -> 
     if not all(saved["kinds"].get(name) in _KINDS for name in formula.columns):
         raise ValueError("it lacks the kind of a column")
     scope.update({name: held(name, functions[name], formula) for name in needed})
-    design = Design(formula, scope, tuple(variables), saved["kinds"], saved["defaults"])
+    history = loaded_history(saved["history"]) if "history" in saved or formula.shifts else None
+    design = Design(
+        formula, scope, tuple(variables), saved["kinds"], saved["defaults"], history=history
+    )
     if sum(term_widths(design.pieces, variables).values()) > limits.TERMS:
         raise ValueError("it has too many columns")
     if list(design.names) != saved["names"]:

@@ -1,0 +1,50 @@
+"""The last rows of each series in a model file, for lags and forecasts."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from regkit.data.calendar import Calendar
+from regkit.data.columns import DATE, DURATION, Column, plain_levels
+from regkit.data.panel import History
+from regkit.storage.values import decode, decoded, encode, fields
+
+_PLAIN = ("time", "panel", "labels", "ends", "units", "periods")
+
+
+def _saved_column(series: pd.Series) -> dict[str, Any]:
+    column = Column("", series)
+    if series.dtype.kind == "f":
+        return {"kind": column.kind, "values": encode(column.numbers.astype(float))}
+    levels = np.array([*plain_levels(column.coded.levels), None], dtype=object)
+    return {"kind": column.kind, "values": encode(levels[column.coded.codes].tolist())}
+
+
+def _loaded_column(kind: str, values: object) -> pd.Series:
+    found = decode(values)
+    series = pd.Series(found) if isinstance(found, np.ndarray) else pd.Series(pd.array(found))
+    if kind == DATE:
+        return pd.Series([pd.Timestamp(value) for value in found])
+    return pd.to_timedelta(series) if kind == DURATION else series
+
+
+def saved_history(history: History) -> dict[str, Any]:
+    return fields(history, _PLAIN) | {
+        "calendar": encode(asdict(history.calendar)),
+        "columns": {name: _saved_column(series) for name, series in history.columns.items()},
+    }
+
+
+def loaded_history(saved: Mapping[str, Any]) -> History:
+    history = History(
+        **decoded(saved, _PLAIN),
+        calendar=Calendar(**decode(saved["calendar"])),
+        columns={name: _loaded_column(**column) for name, column in saved["columns"].items()},
+    )
+    lengths = set(map(len, (history.units, history.periods, *history.columns.values())))
+    if len(lengths) > 1 or history.ends.shape != (len(history.labels),):
+        raise ValueError("its last rows differ in length")
+    return history
