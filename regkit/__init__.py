@@ -17,6 +17,7 @@ from regkit.fit import Fit, Sampling
 from regkit.linalg.factor import Factor
 from regkit.links import Link
 from regkit.models.base import Estimator
+from regkit.models.each import fit_each
 from regkit.models.least_squares import GLS, OLS, WLS
 from regkit.models.logit import Logit
 from regkit.models.penalised import ElasticNet, Lasso, Ridge
@@ -32,7 +33,8 @@ ols, wls, gls = OLS, WLS, GLS
 __all__ = [
     "AR1", "GLS", "OLS", "WLS", "ElasticNet", "Estimator", "Factor", "Fit", "Lasso", "Link",
     "Logit", "RegkitError", "RegkitWarning", "Result", "Ridge", "Sample", "Sampling", "best_subset",
-    "check_estimator", "compare", "cross_validate", "gls", "load", "minimise", "ols",
+    "check_estimator", "compare", "cross_validate", "fit_each",
+    "gls", "load", "minimise", "ols",
     "plot_coefficients", "rank", "stepwise", "table", "wls",
 ]  # fmt: skip
 

@@ -11,11 +11,13 @@ from regkit.fit import Fit
 from regkit.inference.ranking import ranking
 from regkit.inference.validation import validate
 from regkit.models.base import Estimator
+from regkit.models.each import Fits
 from regkit.report.checks import Validation
 from regkit.report.hypotheses import Comparison
+from regkit.report.labels import Labels
 from regkit.report.plots import estimates
 from regkit.report.render import Document
-from regkit.report.side_by_side import side_by_side
+from regkit.report.side_by_side import Cells, side_by_side
 from regkit.results.base import Result, result_of
 from regkit.sample.folds import Folds, fold_rule
 from regkit.sample.matching import shared_rows
@@ -30,7 +32,10 @@ def _named(
     if isinstance(results, Mapping):
         if names is not None:
             raise RegkitError("The dict already names the models. Leave names out.")
-        results, names = list(results.values()), list(results)
+        results, names = (
+            list(results.values()),
+            [", ".join(map(str, key)) if isinstance(key, tuple) else key for key in results],
+        )
     results = [results] if isinstance(results, Result | Estimator) else list(results)
     for result in results:
         if not isinstance(result, Result):
@@ -160,13 +165,21 @@ def table(
     results: Results,
     *,
     names: Sequence[str] | None = None,
+    headers: Mapping[str, int] | Sequence[str | None] | None = None,
     keep: str | Sequence[str] | None = None,
     drop: str | Sequence[str] | None = None,
+    order: str | Sequence[str] = (),
+    labels: Mapping[str, str] | None = None,
     rename: Mapping[str, str] | None = None,
+    under: str | None = "se",
+    alpha: float = 0.05,
+    exponentiate: bool = False,
     stars: Sequence[float] | None = (0.05, 0.01, 0.001),
-    statistics: Sequence[str] = ("nobs", "rsquared", "rsquared_within"),
+    statistics: Sequence[str] | None = None,
+    extra: Mapping[str, object] | None = None,
     digits: int = 3,
     title: str = "",
+    notes: str | Sequence[str] = (),
 ) -> Document:
     """Models side by side, for reading or publishing.
 
@@ -175,42 +188,58 @@ def table(
     results : list or dict of Result
     names : list of str, optional
         The columns' headings.
+    headers : dict or list, optional
+        Headings above those: each with how many models it spans, or one for each model.
     keep, drop : str or list of str, optional
         Coefficients or whole terms to show, in that order, or to hide.
+    order : str or list of str
+        Those to put first.
+    labels : dict, optional
+        Labels for columns of the data, which carry into their levels, powers and interactions.
     rename : dict, optional
-        New labels for coefficients, responses and absorbed effects.
+        New names for single coefficients, responses and absorbed effects.
+    under : {"se", "t", "p", "ci", None}
+        What stands under each estimate.
+    alpha : float
+        One minus the level of the intervals.
+    exponentiate : bool
+        Show odds or rate ratios.
     stars : list of float or None
         A star for each of these that the p-value is below.
-    statistics : list of str
-        From "nobs", "rsquared", "rsquared_adj", "rsquared_within", "sigma", "fvalue", "llf",
-        "aic" and "bic".
+    statistics : list of str, optional
+        Such as "nobs", "clusters", "mean" (of the response), "rsquared", "rsquared_adj", "sigma",
+        "fvalue", "llf", "aic" and "bic". By default, those that suit each model.
+    extra : dict, optional
+        Further rows, each with one value or one for each model.
     digits : int
         Significant digits.
     title : str
+    notes : str or list of str
 
     Returns
     -------
     Document
-        Prints as text, and has ``as_html``, ``as_latex`` and ``as_markdown``.
+        Prints as text, and has ``as_html``, ``as_latex``, ``as_markdown``, ``to_word`` and
+        ``to_excel``.
 
     Examples
     --------
     >>> rk.table([small, full], keep="educ", rename={"educ": "Schooling"}).tables[0].data[1][0]
     'Schooling'
     """
+    if isinstance(results, Fits):
+        own, above = results.headings(Labels(labels))
+        results, names, headers = (
+            list(results.values()),
+            names or own,
+            above if headers is None else headers,
+        )
     models, names = _named(results, names)
-    fits = [result._fit for result in models]
     return side_by_side(
-        fits,
-        names,
-        keep,
-        drop,
-        rename or {},
-        stars or (),
-        statistics,
-        digits,
-        title,
-    )
+        [result._fit for result in models], names, keep=keep, drop=drop, order=order, rename=rename,
+        labels=Labels(labels), cells=Cells(stars or (), digits, under, alpha, exponentiate),
+        statistics=statistics, extra=extra or {}, headers=headers, notes=notes, title=title,
+    )  # fmt: skip
 
 
 @checking_keywords
@@ -220,6 +249,7 @@ def plot_coefficients(
     names: Sequence[str] | None = None,
     keep: str | Sequence[str] | None = None,
     drop: str | Sequence[str] | None = None,
+    labels: Mapping[str, str] | None = None,
     alpha: float = 0.05,
     ax: Any = None,
 ) -> Any:
@@ -227,7 +257,7 @@ def plot_coefficients(
 
     Parameters
     ----------
-    results, names, keep, drop
+    results, names, keep, drop, labels
         As for `table`. The intercept is shown only if `keep` names it.
     alpha : float
         One minus the confidence level.
@@ -238,9 +268,11 @@ def plot_coefficients(
     >>> len(rk.plot_coefficients([small, full]).get_yticks())
     4
     """
+    if isinstance(results, Fits):
+        names, results = names or results.legend(Labels(labels)), list(results.values())
     models, names = _named(results, names)
     fits = [result._fit for result in models]
-    return estimates.coefficients(fits, names, keep, drop, alpha, ax)
+    return estimates.coefficients(fits, names, keep, drop, alpha, ax, labels)
 
 
 @checking_keywords

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, ClassVar, NoReturn, Self, TypeVar
 
+import numpy as np
 import pandas as pd
 
 from regkit.arrays import Array
@@ -225,9 +226,11 @@ class Fit(Record):
     warnings: tuple[str, ...] = ()
     penalty: Penalty | None = None
     search: Search | None = None
+    saved_mean: float | None = None
     nobs: int = 0  # of the whole sample, even where `source` is one part of it
 
     deviance_name: ClassVar[str] = "deviance"
+    headline: ClassVar[tuple[str, ...]] = ("rsquared", "rsquared_within", "prsquared")  # for tables
     predicts_observations: ClassVar[bool] = False  # with intervals, from `new_variance`
 
     def __post_init__(self) -> None:
@@ -329,6 +332,14 @@ class Fit(Record):
             found |= criteria(found["llf"], self.df + self.nuisance_df, self.nobs)
         return found
 
+    @cached_property
+    def response_mean(self) -> float:
+        """Over the observations used, without weights."""
+        if isinstance(self.source, SavedRows):
+            return math.nan if self.saved_mean is None else self.saved_mean
+        self.source.verify()
+        return self.source.reduce(_response_sum) / self.nobs
+
     @property
     def deviance(self) -> float:
         return self.statistics.get(self.deviance_name, math.nan)
@@ -420,7 +431,9 @@ class Fit(Record):
             covariance = replace(covariance, reference=covariance.reference.for_saving())
         if search and search.selection:
             search = replace(search, selection=search.selection.for_saving(self))
-        return replace(self.without_rows(), covariance=covariance, search=search)
+        return replace(
+            self.without_rows(), covariance=covariance, search=search, saved_mean=self.response_mean
+        )
 
     def reduce(
         self,
@@ -448,6 +461,10 @@ class OnTable:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return OnTable, (self.fit.without_rows(), self.function)
+
+
+def _response_sum(rows: Rows) -> float:
+    return rows.nobs * float(np.average(rows.response, weights=rows.frequencies))
 
 
 def _on_part(function: Callable[[Any], T], fit: Fit, rows: Rows) -> T:

@@ -24,3 +24,4 @@ SUBSET_COLUMNS = 500
 SUBSETS_UNBOUNDED = 10_000_000
 # Squares of larger or smaller magnitudes, and their rounding errors, leave the float64 range.
 LARGEST, SMALLEST = 1e120, 1e-120
+SUBGROUPS = 1_000

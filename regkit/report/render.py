@@ -1,16 +1,23 @@
 """One renderer, from titled tables of text to plain text, HTML, LaTeX and Markdown."""
 
 import html
+import itertools
+import os
 import re
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from regkit.errors import RegkitError
+from regkit.report import office
+
 WIDTH = 100
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 _NUMBER = re.compile(r"([(\[<]?-?\d[\d,]*)(\.\d*)?(e[-+]\d+)?[)\]]?\**")
+_INTERVAL = re.compile(r"\[(\S+), (\S+)\]")
+_LABEL = re.compile(r"[\w:./+-]+", re.ASCII)
 _MARKDOWN = re.compile(r"[\\`*_\[\]<>|&~$#]|^[-+=]|(?<=\d)[.)](?= )|:(?=//)|(?<=www)\.|@")
 _LATEX = str.maketrans(
     {
@@ -19,6 +26,7 @@ _LATEX = str.maketrans(
         "\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}",
         "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", '"': r"\texttt{\char34}",
         "`": r"\textasciigrave{}", "'": r"\textquotesingle{}", "²": r"\textsuperscript{2}",
+        "³": r"\textsuperscript{3}", "×": r"$\times$",
     }
 )  # fmt: skip
 # Colours are inherited, so that the tables suit light and dark themes alike.
@@ -64,6 +72,8 @@ def _latex(text: str) -> str:
 
 
 def _latex_number(text: str) -> str:
+    if (ends := _INTERVAL.fullmatch(text)) and all(map(_NUMBER.fullmatch, ends.groups())):
+        return "{[}" + ", ".join(map(_latex_number, ends.groups())) + "]"
     if not _NUMBER.fullmatch(text):
         return _latex(text)
     text = re.sub(r"e([-+]\d+)", lambda m: rf"\times10^{{{int(m[1])}}}", text.replace(",", "{,}"))
@@ -81,6 +91,10 @@ def _on_points(cells: Sequence[str]) -> list[str]:
     ]
 
 
+def _span_width(columns: Sequence[Sequence[str]], start: int, stop: int) -> int:
+    return sum(max(map(_width, column)) + 2 for column in columns[start:stop]) - 2
+
+
 class Renderable:
     """Shows itself with ``print``, at the prompt and in a notebook."""
 
@@ -95,9 +109,27 @@ class Renderable:
         """An HTML fragment that takes its colours from the page."""
         return self.document().html()
 
-    def as_latex(self) -> str:
-        """LaTeX that needs no packages."""
-        return self.document().latex()
+    def as_latex(
+        self, *, booktabs: bool = False, caption: str | None = None, label: str | None = None
+    ) -> str:
+        """LaTeX, which by default needs no packages.
+
+        Parameters
+        ----------
+        booktabs : bool
+            Draw the rules with the booktabs package.
+        caption, label : str, optional
+            Either makes it a floating ``table``. The caption defaults to the title.
+        """
+        return self.document().latex(booktabs, caption, label)
+
+    def to_word(self, path: str | os.PathLike[str]) -> None:
+        """Write a Word document. This needs the ``office`` extra."""
+        office.write_word(self.document().sheet(), path)
+
+    def to_excel(self, path: str | os.PathLike[str]) -> None:
+        """Write an Excel workbook, in which every cell is text. This needs the ``office`` extra."""
+        office.write_excel(self.document().sheet(), path)
 
     def as_markdown(self) -> str:
         """GitHub-flavoured Markdown."""
@@ -119,6 +151,7 @@ class Table(Renderable):
     rows: Sequence[Sequence[str]]
     align: str
     rule: int | None = None  # the row above which a line is drawn
+    spans: Sequence[tuple[str, int]] = ()  # headings above the header, with their widths
 
     @property
     def data(self) -> list[list[str]]:
@@ -138,6 +171,12 @@ class Table(Renderable):
                     first, None if letter == "." or self.rule is None else first + self.rule
                 )
                 column[body] = _on_points(column[body])
+        for heading, start, stop in self._runs:  # a long heading widens its last column
+            short = _width(_visible(heading)) - _span_width(columns, start, stop)
+            if short > 0:
+                columns[stop - 1][0] = columns[stop - 1][0].rjust(
+                    short + max(map(_width, columns[stop - 1]))
+                )
         widths = [max(map(_width, column)) for column in columns]
         rows: list[Sequence[str]] = list(zip(*columns))
         rules = [1] * first + ([] if self.rule is None else [self.rule + first])
@@ -157,7 +196,21 @@ class Table(Renderable):
         lines: list[str | None] = [line.rstrip() for line in text.split("\n")]
         for rule in reversed(rules):
             lines.insert(rule, None)
-        return lines
+        return [*self._headings(list(zip(*rows))), *lines]
+
+    @property
+    def _runs(self) -> list[tuple[str, int, int]]:
+        """Each heading, with its first column and the one after its last."""
+        edges = itertools.pairwise(itertools.accumulate((n for _, n in self.spans), initial=0))
+        return [(heading, *ends) for (heading, _), ends in zip(self.spans, edges)]
+
+    def _headings(self, columns: Sequence[Sequence[str]]) -> list[str]:
+        texts, rules = [], []
+        for heading, start, stop in self._runs:
+            width, heading = _span_width(columns, start, stop), _visible(heading)
+            texts.append(heading.center(width + len(heading) - _width(heading)))
+            rules.append(("-" if heading else " ") * width)
+        return ["  ".join(parts).rstrip() for parts in (texts, rules) if parts]
 
     def _laid_out(self, rows: Sequence[Sequence[str]], **options: Any) -> str:
         from tabulate import tabulate  # its table of character widths is slow to load
@@ -173,8 +226,14 @@ class Table(Renderable):
             )
             return f'<tr style="background:none;{style}">{"".join(cells)}</tr>'
 
+        above = "".join(
+            f'<th colspan="{n}" style="{_CELL};text-align:center;'
+            f'{f"border-bottom:{_RULE}" * bool(heading)}">{_html(heading)}</th>'
+            for heading, n in self.spans
+        )
+        above = above and f'<tr style="background:none">{above}</tr>'
         head = (
-            f"<thead>{line(self.header, 'th', f'border-bottom:{_RULE}')}</thead>"
+            f"<thead>{above}{line(self.header, 'th', f'border-bottom:{_RULE}')}</thead>"
             if self.header
             else ""
         )
@@ -186,24 +245,39 @@ class Table(Renderable):
         style += ";margin:0.6em 0;color:inherit"
         return f'<table style="{style}">{head}<tbody>\n' + "\n".join(body) + "\n</tbody></table>"
 
-    def latex(self) -> str:
-        lines = [rf"\begin{{tabular}}{{{self.align.replace('.', 'r')}}}", r"\hline"]
+    def latex(self, booktabs: bool = False) -> str:
+        top, middle, bottom = (
+            (rf"\{n}rule" for n in ("top", "mid", "bottom")) if booktabs else [r"\hline"] * 3
+        )
+        lines = [rf"\begin{{tabular}}{{{self.align.replace('.', 'r')}}}", top]
+        if self.spans:
+            under = r"\cmidrule(lr)" if booktabs else r"\cline"
+            headings = (rf"\multicolumn{{{n}}}{{c}}{{{_latex(text)}}}" for text, n in self.spans)
+            lines.append(" & ".join(headings) + r" \\")
+            lines.append(" ".join(f"{under}{{{a + 1}-{b}}}" for text, a, b in self._runs if text))
         if self.header:
-            lines += [" & ".join(map(_latex, self.header)) + r" \\", r"\hline"]
+            lines += [" & ".join(map(_latex, self.header)) + r" \\", middle]
         for i, row in enumerate(self.rows):
             cells = (
                 _latex(c) if letter == "l" else _latex_number(c)
                 for c, letter in zip(row, self.align)
             )
-            lines += [r"\hline"] * (i == self.rule) + [" & ".join(cells) + r" \\"]
-        return "\n".join([*lines, r"\hline", r"\end{tabular}"])
+            lines += [middle] * (i == self.rule) + [" & ".join(cells) + r" \\"]
+        return "\n".join([*lines, bottom, r"\end{tabular}"])
 
     def markdown(self) -> str:
         rows = [
             [c.replace("*", r"\*") if _NUMBER.fullmatch(c) else _markdown(c) for c in row]
             for row in self.rows
         ]
-        header = [_markdown(cell) for cell in self.header] or [""] * len(self.align)
+        above = [
+            f"{text}: " * bool(text) for text, n in self.spans for _ in range(n)
+        ]  # it has no spans
+        header = [
+            _markdown("".join(pair))
+            for pair in itertools.zip_longest(above, self.header, fillvalue="")
+        ]
+        header = header or [""] * len(self.align)
         return self._laid_out(rows, headers=header, tablefmt="pipe")
 
 
@@ -271,13 +345,41 @@ class Document(Renderable):
         parts += [paragraph(note, "font-size:90%") for note in self.notes]
         return '<div class="regkit" style="overflow-x:auto">\n' + "\n".join(parts) + "\n</div>"
 
-    def latex(self) -> str:
-        parts = [rf"\textbf{{{_latex(self.title)}}}"] if self.title else []
-        parts += [*map(_latex, self.details), *(table.latex() for table in self.tables)]
+    def latex(
+        self, booktabs: bool = False, caption: str | None = None, label: str | None = None
+    ) -> str:
+        if label is not None and not _LABEL.fullmatch(label):
+            raise RegkitError(f"A LaTeX label is letters, digits and : . / + - _; got {label!r}.")
+        floats, caption = caption is not None or label is not None, caption or self.title
+        parts = [rf"\textbf{{{_latex(self.title)}}}"] if self.title and not floats else []
+        parts += [*map(_latex, self.details), *(table.latex(booktabs) for table in self.tables)]
         for note in self.notes:
             font = r"\ttfamily\raggedright" if isinstance(note, Code) else ""
             parts.append(rf"{{\footnotesize{font} {_latex(note)}\par}}")
-        return "\n\n\\smallskip\\noindent ".join(parts).join(["\\noindent ", "\n"])
+        body = "\n\n\\smallskip\\noindent ".join(parts).join(["\\noindent ", "\n"])
+        if not floats:
+            return body
+        head = [r"\begin{table}[htbp]", r"\centering", rf"\caption{{{_latex(caption)}}}"]
+        head += [rf"\label{{{label}}}"] if label else []
+        return "\n".join([*head, r"\smallskip" + body + r"\end{table}", ""])
+
+    def sheet(self) -> office.Sheet:
+        grids = [
+            office.Grid(
+                [[_visible(cell) for cell in row] for row in table.data],
+                table.align,
+                [(_visible(text), start, stop) for text, start, stop in table._runs],
+                [1] * bool(table.header)
+                + ([] if table.rule is None else [table.rule + bool(table.header)]),
+            )
+            for table in self.tables
+        ]
+        return office.Sheet(
+            _visible(self.title),
+            list(map(_visible, self.details)),
+            grids,
+            list(map(_visible, self.notes)),
+        )
 
     def markdown(self) -> str:
         parts = [f"**{_markdown(self.title)}**"] if self.title else []

@@ -1,106 +1,133 @@
 """Several models in one table."""
 
+import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
-from regkit.errors import RegkitError, check_choice, check_count, shown, suggestion
+from regkit.errors import RegkitError, check_choice, check_count, check_level, shown
 from regkit.fit import Fit
 from regkit.inference.after_search import is_selected
 from regkit.inference.wald import coefficients, overall_test
+from regkit.report.labels import Coefficients, Labels, renaming
 from regkit.report.measures import MEASURES, shown_measure
-from regkit.report.numbers import count, fixed, number
+from regkit.report.numbers import count, fixed, number, percent, probability
 from regkit.report.render import Document, Table
+
+Names = str | Sequence[str]
+
+_OTHER_STATISTICS: dict[str, tuple[str, Callable[[Fit], str]]] = {
+    "nobs": ("Rows", lambda fit: count(fit.nobs)),
+    "fvalue": ("F", lambda fit: fixed(overall_test(fit).statistic) if fit.covariance else ""),
+    "mean": (
+        "Mean of the response",
+        lambda fit: "" if fit.link.outcomes else number(fit.response_mean),
+    ),
+    "clusters": (
+        "Clusters",
+        lambda fit: count(n) if (n := fit.covariance and fit.covariance.clusters) else "",
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Cells:
+    """How each estimate is shown."""
+
+    stars: Sequence[float]
+    digits: int
+    under: str | None
+    alpha: float
+    exponentiate: bool
+
+    def __post_init__(self) -> None:
+        check_count("digits", self.digits, 1)
+        check_level(self.alpha)
+        if self.under is not None:
+            check_choice("under", self.under, ("se", "t", "p", "ci"))
+        if isinstance(self.stars, float) or not all(0 < level < 1 for level in self.stars):
+            raise RegkitError(
+                f"stars must list p-values, such as (0.05, 0.01), or be None; got "
+                f"{shown(self.stars)}."
+            )
+
+    def of(self, fit: Fit) -> list[tuple[str, str]]:
+        digits, values = self.digits, np.exp(fit.params) if self.exponentiate else fit.params
+        if fit.covariance is None:
+            return [(number(b, digits), "") for b in values]
+        found = coefficients(fit)
+        errors = found.errors * values if self.exponentiate else found.errors
+        if self.under == "ci":
+            ends = (
+                np.exp(found.interval(self.alpha))
+                if self.exponentiate
+                else found.interval(self.alpha)
+            )
+            under = [
+                f"[{number(a, digits, se)}, {number(b, digits, se)}]"
+                for a, b, se in zip(ends[0], ends[1], errors)
+            ]
+        elif self.under == "se":
+            under = [f"({number(se, digits)})" for se in errors]
+        elif self.under == "t":
+            under = [f"({fixed(t)})" for t in found.ratios]
+        else:
+            under = (
+                [f"({probability(p)})" * bool(self.under) for p in found.pvalues]
+                if self.under
+                else [""] * len(values)
+            )
+        stars = (
+            (found.pvalues[:, None] < np.array(self.stars)).sum(axis=1)
+            if self.stars
+            else [0] * len(values)
+        )
+        return [
+            (number(b, digits, se) + "*" * n, "" if math.isnan(b) else text)
+            for b, se, n, text in zip(values, errors, stars, under)
+        ]
+
+    @property
+    def legend(self) -> str:
+        what = {
+            "se": "Standard errors in parentheses.",
+            "t": "t or z ratios in parentheses.",
+            "p": "p-values in parentheses.",
+            "ci": f"{percent(1 - self.alpha)} intervals in brackets.",
+            None: "",
+        }[self.under]
+        levels = enumerate(sorted(self.stars, reverse=True), 1)
+        stars = ", ".join(f"{'*' * n} p < {level:g}" for n, level in levels)
+        scale = "Exponentiated coefficients. " * self.exponentiate
+        return f"{scale}{what} {stars}{'.' * bool(stars)}".strip()
 
 
 def _statistic(fit: Fit, name: str) -> tuple[str, str]:
-    if name == "nobs":
-        return "Rows", count(fit.nobs)
-    if name == "fvalue":
-        return "F", fixed(overall_test(fit).statistic) if fit.covariance else ""
+    if name in _OTHER_STATISTICS:
+        return _OTHER_STATISTICS[name][0], _OTHER_STATISTICS[name][1](fit)
     label, text = shown_measure(name, fit.statistics.get(name, 0.0))
     return label, text if name in fit.statistics else ""
 
 
-def _parts(name: str, labels: Sequence[str]) -> frozenset[str]:
-    """A coefficient's name, cut where each of its term's variables begins."""
-    parts: list[str] = []
-    for label in reversed(labels[1:]):
-        if (at := name.rfind(f":{label}")) > 0:
-            name, parts = name[:at], [*parts, name[at + 1 :]]
-    return frozenset([name, *parts])
-
-
-class Coefficients:
-    """The coefficients of several models. ``a:b`` and ``b:a`` are one, under its first spelling."""
-
-    def __init__(self, fits: Sequence[Fit]) -> None:
-        spellings: dict[frozenset[str], str] = {}
-        self.names: list[list[str]] = []  # of each model's, as they are shown
-        self.groups: dict[str, dict[str, None]] = {}  # by the name of one, or of its term
-        self.spelt: dict[str, str] = {}
-        for fit in fits:
-            formula, own = fit.design.formula, []
-            for name, owner in zip(fit.names, fit.owners.tolist()):
-                term = formula.terms[owner] if owner >= 0 else ()
-                labels = [formula.expressions[i].label for i in term]
-                own.append(first := spellings.setdefault(_parts(name, labels), name))
-                self.spelt[name] = first
-                for key in {name, ":".join(labels), ":".join(labels[::-1])} - {""}:
-                    self.groups.setdefault(key, {})[first] = None
-            self.names.append(own)
-
-    def chosen(
-        self, keep: str | Sequence[str] | None, drop: str | Sequence[str] | None
-    ) -> list[str]:
-        """In order. A term's name stands for all of its coefficients."""
-        groups = self.groups
-        compact = {"".join(name.split()): found for name, found in groups.items()} | groups
-
-        def expand(names: str | Sequence[str]) -> dict[str, None]:
-            found: dict[str, None] = {}
-            for name in [names] if isinstance(names, str) else names:
-                name = name if name in compact else str(name).strip("`")
-                if name not in compact and "".join(str(name).split()) not in compact:
-                    raise RegkitError(
-                        f"No model has a term or coefficient {name!r}. "
-                        + suggestion(str(name), groups)
-                    )
-                found |= compact.get(name) or compact["".join(name.split())]
-            return found
-
-        kept = {name: None for own in self.names for name in own} if keep is None else expand(keep)
-        dropped = expand(() if drop is None else drop)
-        return [name for name in kept if name not in dropped]
-
-
-def slopes_by_default(rows: list[str], keep: object) -> list[str]:
-    return rows if keep is not None else [name for name in rows if name != "Intercept"]
-
-
-def _cells(fit: Fit, levels: Sequence[float], digits: int) -> list[tuple[str, str]]:
-    if fit.covariance is None:
-        return [(number(b, digits), "") for b in fit.params]
-    found = coefficients(fit)
-    stars = (found.pvalues[:, None] < np.array(levels)).sum(axis=1)
-    return [
-        (number(b, digits, se) + "*" * n, "" if math.isnan(b) else f"({number(se, digits)})")
-        for b, se, n in zip(found.values, found.errors, stars)
-    ]
-
-
-def _undefined(cells: Sequence[tuple[str, str]]) -> list[str]:
-    """What each kind of NaN among a model's cells means."""
-    reasons = {
-        "NaN marks a column that is collinear with others, or has no finite estimate": any(
-            estimate == "NaN" for estimate, _ in cells
-        ),
-        "(NaN) marks an error that rests on too few rows or clusters, such as one": any(
-            error == "(NaN)" for _, error in cells
-        ),
-    }
-    return [reason for reason, applies in reasons.items() if applies]
+def _statistics(fits: Sequence[Fit], names: Names | None) -> list[list[str]]:
+    """By default, each model shows those that suit its kind."""
+    rows, known = (
+        [],
+        [*_OTHER_STATISTICS, *MEASURES, *(name for fit in fits for name in fit.measures)],
+    )
+    suited = ["nobs", "clusters", *(name for fit in fits for name in fit.headline)]
+    for name in dict.fromkeys(
+        suited if names is None else [names] if isinstance(names, str) else names
+    ):
+        if names is not None:
+            check_choice("Each of statistics", name, known)
+        titles, values = zip(*(_statistic(fit, name) for fit in fits))
+        if any(values):
+            rows.append([titles[0], *values])
+    return rows
 
 
 def _effects(fit: Fit) -> set[str]:
@@ -122,84 +149,107 @@ def _errors(fit: Fit) -> str:
     )
 
 
+def _one_each(setting: str, values: object, models: int) -> list[str]:
+    """A cell for each model, from one value or a list of them."""
+    cells = list(values) if pd.api.types.is_list_like(values) else [values] * models  # type: ignore[call-overload]
+    if len(cells) != models:
+        raise RegkitError(f"{setting} must have one value, or one for each of the {models} models.")
+    return [
+        "" if c is None else ("no", "yes")[int(c)] if isinstance(c, bool | np.bool_) else str(c)
+        for c in cells
+    ]
+
+
+def _spans(
+    headers: Mapping[str, int] | Sequence[str | None] | None, models: int
+) -> list[tuple[str, int]]:
+    if headers is None:
+        return []
+    if isinstance(headers, Mapping):
+        for width in headers.values():
+            check_count("Each width in headers", width, 1)
+        headers = [label for label, width in headers.items() for _ in range(width)]
+    runs = itertools.groupby(_one_each("headers", headers, models))
+    return [("", 1), *((label, len(list(run))) for label, run in runs)]
+
+
+def _remarks(fit: Fit, cells: Sequence[tuple[str, str]]) -> list[str]:
+    """What a reader of one model's column has to know."""
+    remarks = {
+        "penalised, so without standard errors": fit.penalty,
+        "terms were selected, which the stars account for": is_selected(fit),
+        "terms were selected, which the standard errors ignore": fit.search and fit.search.ignored,
+        "R² is uncentred": "rsquared" in fit.statistics and not fit.spans_constant,
+        "NaN marks a column that is collinear with others, or has no finite estimate": any(
+            estimate == "NaN" for estimate, _ in cells
+        ),
+        "(NaN) marks an error that rests on too few rows or clusters, such as one": any(
+            "NaN" in under for _, under in cells
+        ),
+    }
+    return [remark for remark, applies in remarks.items() if applies]
+
+
 def side_by_side(
     fits: Sequence[Fit],
     names: Sequence[str],
-    keep: str | Sequence[str] | None,
-    drop: str | Sequence[str] | None,
-    rename: Mapping[str, str],
-    stars: Sequence[float],
-    statistics: Sequence[str],
-    digits: int,
+    *,
+    keep: Names | None,
+    drop: Names | None,
+    order: Names,
+    rename: Mapping[str, str] | None,
+    labels: Labels,
+    cells: Cells,
+    statistics: Names | None,
+    extra: Mapping[str, object],
+    headers: Mapping[str, int] | Sequence[str | None] | None,
+    notes: Names,
     title: str,
 ) -> Document:
-    check_count("digits", digits, 1)
-    if isinstance(stars, float) or not all(0 < level < 1 for level in stars):
-        raise RegkitError(
-            f"stars must list p-values, such as (0.05, 0.01), or be None; got {shown(stars)}."
-        )
-    levels, rows, listed = sorted(stars, reverse=True), [], Coefficients(fits)
-    shown_rows = listed.chosen(keep, drop)
-    effects = [[fit.design.formula.label(t) for t in fit.design.formula.absorbed] for fit in fits]
-    responses = [fit.design.response for fit in fits]
-    known = {
-        *responses,
-        *(name for part in effects for name in part),
-        *listed.spelt,
+    listed, rows = Coefficients(fits), []
+    chosen, formulas = listed.chosen(keep, drop, order), [fit.design.formula for fit in fits]
+    responses = {f.expressions[0].label: labels.variable(f.expressions[0]) for f in formulas}
+    effects = {
+        f.label(term): " × ".join(parts)
+        if (parts := [labels.variable(f.expressions[i]) for i in term])
+        != [f.expressions[i].label for i in term]
+        else f.label(term)
+        for f in formulas
+        for term in f.absorbed
     }
-    compact = {"".join(name.split()): name for name in known} | {name: name for name in known}
-    for name in rename:
-        if name not in compact:
-            raise RegkitError(
-                f"rename has {name!r}, which no model has. {suggestion(str(name), known)}"
-            )
-    labels = {name: name for name in known} | {
-        listed.spelt.get(compact[k], compact[k]): str(v) for k, v in rename.items()
-    }
-    cells = [dict(zip(own, _cells(fit, levels, digits))) for fit, own in zip(fits, listed.names)]
-    for name in shown_rows:
-        estimates, errors = zip(*(part.get(name, ("", "")) for part in cells))
-        rows += [[labels[name], *estimates]] + [["", *errors]] * any(errors)
-    rule = len(rows)
-    rows.append(["Response", *(labels[name] for name in responses)])
+    renamed = renaming(rename, [*responses, *effects, *listed.spelt])
+    by_name = [dict(zip(own, cells.of(fit))) for fit, own in zip(fits, listed.names)]
+    for name, label in zip(chosen, listed.labelled(chosen, labels, renamed)):
+        estimates, under = zip(*(part.get(name, ("", "")) for part in by_name))
+        rows += [[label, *estimates]] + [["", *under]] * any(under)
+    rule, shown_as = len(rows), responses | effects | renamed
+    rows.append(["Response", *(shown_as[fit.design.response] for fit in fits)])
     rows.append(["Estimator", *(fit.method for fit in fits)])
-    for name in dict.fromkeys(name for part in effects for name in part):
+    rows += [
+        [str(label), *_one_each(f"extra[{label!r}]", values, len(fits))]
+        for label, values in extra.items()
+    ]
+    for name in effects:
         rows.append(
-            [f"{labels[name]} effects", *("yes" if name in _effects(fit) else "no" for fit in fits)]
+            [
+                f"{shown_as[name]} effects",
+                *("yes" if name in _effects(fit) else "no" for fit in fits),
+            ]
         )
     if any(fit.penalty for fit in fits):
         rows.append(
-            ["alpha", *(number(fit.penalty.alpha, digits) if fit.penalty else "" for fit in fits)]
+            [
+                "alpha",
+                *(number(fit.penalty.alpha, cells.digits) if fit.penalty else "" for fit in fits),
+            ]
         )
-    rows.append(["Std. errors", *map(_errors, fits)])
-    for name in statistics:
-        check_choice(
-            "Each of statistics",
-            name,
-            ["nobs", "fvalue", *MEASURES, *(n for fit in fits for n in fit.measures)],
-        )
-        titles, values = zip(*(_statistic(fit, name) for fit in fits))
-        if any(values):
-            rows.append([titles[0], *values])
-    legend = "".join(
-        f" {'*' * n} p < {level:g}" + ("," if n < len(levels) else ".")
-        for n, level in enumerate(levels, 1)
-    )
-    notes = [f"Standard errors in parentheses.{legend}"] * any(fit.covariance for fit in fits)
-    for note, applies in (
-        ("penalised, so without standard errors", lambda fit: fit.penalty),
-        ("terms were selected, which the stars account for", is_selected),
-        (
-            "terms were selected, which the standard errors ignore",
-            lambda fit: fit.search and fit.search.ignored,
-        ),
-        ("R² is uncentred", lambda fit: "rsquared" in fit.statistics and not fit.spans_constant),
-    ):
-        if which := [name for name, fit in zip(names, fits) if applies(fit)]:
-            notes.append(f"{', '.join(which)}: {note}.")
-    undefined: dict[str, list[str]] = {}
-    for name, part in zip(names, cells):
-        for reason in _undefined([part[row] for row in shown_rows if row in part]):
-            undefined.setdefault(reason, []).append(name)
-    notes += [f"{', '.join(which)}: {reason}." for reason, which in undefined.items()]
-    return Document(title, (), [Table(["", *names], rows, "l" + "c" * len(fits), rule)], notes)
+    rows += [["Std. errors", *map(_errors, fits)], *_statistics(fits, statistics)]
+    remarks: dict[str, list[str]] = {}
+    for name, fit, part in zip(names, fits, by_name):
+        for remark in _remarks(fit, [part[row] for row in chosen if row in part]):
+            remarks.setdefault(remark, []).append(name)
+    below = [cells.legend] if cells.legend and any(fit.covariance for fit in fits) else []
+    below += [f"{', '.join(which)}: {remark}." for remark, which in remarks.items()]
+    below += [notes] if isinstance(notes, str) else map(str, notes)
+    table = Table(["", *names], rows, "l" + "c" * len(fits), rule, _spans(headers, len(fits)))
+    return Document(title, (), [table], below)

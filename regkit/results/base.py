@@ -381,6 +381,7 @@ class Result:
         *,
         keep: str | Sequence[str] | None = None,
         drop: str | Sequence[str] | None = None,
+        labels: Mapping[str, str] | None = None,
         alpha: float = 0.05,
         ax: Any = None,
     ) -> Any:
@@ -391,7 +392,7 @@ class Result:
         >>> len(full.plot_coefficients(drop="C(job)").get_yticks())
         2
         """
-        return estimates.coefficients([self._fit], [""], keep, drop, alpha, ax)
+        return estimates.coefficients([self._fit], [""], keep, drop, alpha, ax, labels)
 
     def plot_effect(
         self,

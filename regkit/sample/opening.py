@@ -4,15 +4,18 @@ import copy
 import numbers
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
+from regkit import limits
 from regkit.arrays import Array
+from regkit.data.columns import plain_levels
 from regkit.data.dask_table import DaskTable, open_table
 from regkit.data.table import Table, is_dask
-from regkit.errors import RegkitError
+from regkit.errors import RegkitError, listing
 from regkit.sample.partitions import Partitions
 from regkit.sample.protocol import Sample
 from regkit.sample.reader import Reader
@@ -108,3 +111,70 @@ def map_rows(function: Callable[[Any], Any], values: Any) -> Any:
         if is_dask(values)
         else function(values)
     )
+
+
+def _group_numbers(
+    by: Sequence[str], subset: str | None, table: Table
+) -> tuple[Array, list[tuple[Any, ...]]]:
+    """Each row's place among the combinations of labels that occur; -1 if it is left out."""
+    columns = [table.column(name).coded for name in by]
+    wanted = np.logical_and.reduce([coded.codes >= 0 for coded in columns])
+    if subset is not None:
+        wanted &= table.column(subset).numbers == 1
+    numbers, found = (
+        np.full(len(table), -1),
+        pd.MultiIndex.from_arrays([c.codes[wanted] for c in columns]),
+    )
+    numbers[wanted], found = found.factorize()
+    labels = [plain_levels(c.levels.take(found.get_level_values(n))) for n, c in enumerate(columns)]
+    return numbers, list(zip(*labels))
+
+
+def _in_group(
+    by: Sequence[str], subset: str | None, group: tuple[Any, ...], table: Table
+) -> pd.Series:
+    numbers, found = _group_numbers(by, subset, table)
+    return pd.Series(numbers == (found.index(group) if group in found else len(found)), table.index)
+
+
+def subgroups(table: AnyTable, by: Sequence[str], subset: Any) -> tuple[AnyTable, dict[Any, Any]]:
+    """The table, on which a dot skips the columns `by`; and each subgroup's ``subset``."""
+    name, ranks = None, []
+    if subset is not None:
+        table, name = attach_subset(table, subset)
+    for column in by:
+        table = table.attach(column, "by")[0]
+        head = table.head(column, 1).dtype
+        order = plain_levels(head.categories) if isinstance(head, pd.CategoricalDtype) else []
+        ranks.append(dict(zip(order, range(len(order)))))
+    needs = [*by, name or ""]
+    if isinstance(table, Table):
+        numbers, found = _group_numbers(by, name, table)
+        masks: dict[Any, Any] = (
+            {group: numbers == n for n, group in enumerate(found)}
+            if len(found) <= limits.SUBGROUPS
+            else {}
+        )
+    else:
+        found = list(
+            dict.fromkeys(
+                reduce_table(table, lambda part: _group_numbers(by, name, part)[1], needs)
+            )
+        )
+        masks = {
+            group: table.map(
+                partial(_in_group, by, name, group),
+                needs,
+                pd.Series(dtype=bool),
+            )
+            for group in found[: limits.SUBGROUPS]
+        }
+    if not 0 < len(found) <= limits.SUBGROUPS:
+        raise RegkitError(
+            f"{listing(by)} makes {len(found):,} subgroups; there must be 1 to "
+            f"{limits.SUBGROUPS:,}. Group by a column with fewer values, or use an interaction."
+        )
+    found.sort(
+        key=lambda group: [(r.get(v, 0), isinstance(v, str), v) for r, v in zip(ranks, group)]
+    )
+    return table, {group if by[1:] else group[0]: masks[group] for group in found}

@@ -1,6 +1,6 @@
 """Plots of what was estimated: coefficients, penalty paths and searches."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,16 +11,22 @@ from regkit.fit import Fit, Penalty
 from regkit.linear.diagnostics.influence import largest
 from regkit.linear.selection.space import NAMES
 from regkit.report.frames import tidy
+from regkit.report.labels import Coefficients, Labels, slopes_by_default
 from regkit.report.numbers import percent
 from regkit.report.plots import canvas
 from regkit.report.plots.canvas import COLOURS, DASHES, GREY
-from regkit.report.side_by_side import Coefficients, slopes_by_default
 
 _MOST_COEFFICIENTS = 100
 
 
 def coefficients(
-    fits: Sequence[Fit], names: Sequence[str], keep: Any, drop: Any, alpha: float, ax: Any
+    fits: Sequence[Fit],
+    names: Sequence[str],
+    keep: Any,
+    drop: Any,
+    alpha: float,
+    ax: Any,
+    labels: Mapping[str, str] | None = None,
 ) -> Any:
     listed = Coefficients(fits)
     rows = slopes_by_default(listed.chosen(keep, drop), keep)
@@ -41,7 +47,10 @@ def coefficients(
         for n, fit in enumerate(fits)
     ]
     ax.axvline(0, color=GREY, linewidth=0.8, linestyle=":")
-    ax.set_yticks(range(len(rows)), [canvas.text(row, 40) for row in rows])
+    ax.set_yticks(
+        range(len(rows)),
+        [canvas.text(row, 40) for row in listed.labelled(rows, Labels(labels), {})],
+    )
     ax.set_ylim(len(rows) - 0.5, -0.5)
     if len(fits) > 1:
         canvas.legend(ax, handles, list(names), loc="upper left", bbox_to_anchor=(1, 1))
