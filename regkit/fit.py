@@ -401,6 +401,29 @@ class Fit(Record):
         """The variance of a new observation about its mean."""
         return math.nan
 
+    def at_limits(self, rows: Rows, index: Array) -> Array:
+        """The rows' index, with infinity in place of NaN where a diverging estimate decides it."""
+        return index
+
+    def losses(self, response: Array, index: Array) -> dict[str, Array]:
+        """Each row's part of the measures, by name, that judge this model's predictions."""
+        return {}
+
+    @property
+    def is_binary(self) -> bool:
+        """Whether the response is an event, or the share of events in some `trials`."""
+        return False
+
+    @property
+    def trials(self) -> str | None:
+        """The column of how many outcomes each response is the mean of."""
+        return None
+
+    @property
+    def ratios(self) -> str | None:
+        """What the exponential of a coefficient is, such as "Odds ratio", if it has a name."""
+        return None
+
     def without_rows(self) -> Self:
         """The fit with all that predictions need, and nothing that holds rows."""
         source, effects = self.source, self.absorbed

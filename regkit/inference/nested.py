@@ -82,7 +82,9 @@ def _by_projection(small: Fit, large: Fit, order: Array | None, every_column: bo
 
     def probes(fit: Fit) -> Array:
         values = of_rows(own_rows(fit.rows))[slice(None) if order is None else order]
-        values[:, 0] = linear_predictor(fit, fit.rows, quiet=True) - values[:, 0]
+        own = linear_predictor(fit, fit.rows, quiet=True)
+        finite = np.isfinite(own) & np.isfinite(values[:, 0])  # separated rows have no weight
+        values[:, 0] = np.subtract(own, values[:, 0], out=np.zeros(len(own)), where=finite)
         return values
 
     def sizes(found: Array, fit: Fit) -> Array:

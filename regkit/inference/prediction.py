@@ -61,6 +61,7 @@ def linear_predictor(fit: Fit, rows: Rows, quiet: bool = False) -> Array:
     if fit.absorbed is not None:
         values += look_up(fit, rows, fit.absorbed.values)
     values[_unidentified(fit, rows)] = np.nan
+    values = fit.at_limits(rows, values)
     if not quiet and len(
         unknown := np.flatnonzero(
             np.isnan(values.reshape(len(values), -1)[:, 0]) if len(values) else values
@@ -134,6 +135,6 @@ def prediction_errors(fit: Fit, rows: Rows, weights: object) -> Array:
             raw = fit.to_basis @ covariance.unmeasured
             unmeasured = rows.each(lambda _, block: block.times(raw), raw.shape[1], plain=True)
         variance = screened(fit, form(covariance.inner), classical, unmeasured)
-    variance[np.isnan(index)] = np.nan
+    variance[~np.isfinite(index)] = np.nan
     observed = [variance + fit.new_variance(rows, weights)] if fit.predicts_observations else []
     return np.array([index, *np.sqrt([variance, *observed])]).T
