@@ -136,7 +136,8 @@ def cross_validate(
     seed : int, optional
         For shuffling rows into folds; 0 by default.
     groups, time : str, Series or array, optional
-        Keep each group within one fold, or train only on earlier times.
+        Keep each group within one fold, or train only on earlier times. The latter is the
+        default for a model that was given ``time=``, unless there is a `seed`.
 
     Returns
     -------

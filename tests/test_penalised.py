@@ -258,7 +258,7 @@ def test_the_summary_is_honest(sim):
         ({"cv": 201}, "only 200 rows"),
         ({"cv": 1}, "at least 2"),
         ({"cv": 9, "groups": "g"}, "only 4 groups"),
-        ({"cv": "g", "time": "k"}, "one way only"),
+        ({"cv": "g", "groups": "k"}, "one way only"),
         ({"unpenalized": "k"}, "not a term"),
         ({"rule": "best"}, "must be one of"),
     ],

@@ -42,6 +42,9 @@ class Estimator:
         How many observations each row stands for. The fit is that of the repeated rows.
     subset : str, Series or array, optional
         True for the rows to use, or their index labels.
+    time, panel : str, Series or array, optional
+        Each row's period and unit, for lags, HAC, AR(1), diagnostics and folds in time order. By
+        default, a date or period index, or the levels of a (unit, time) index.
     missing : {"drop", "raise"}, optional
         What to do about rows with a missing value. By default they are left out, unless the
         columns of a ``.`` would leave under a tenth of them.
@@ -66,6 +69,8 @@ class Estimator:
         weights: Any = None,
         frequencies: Any = None,
         subset: Any = None,
+        time: Any = None,
+        panel: Any = None,
         missing: str | None = None,
         context: Mapping[str, Any] | None = None,
         **unknown: object,
@@ -73,7 +78,7 @@ class Estimator:
         self._refuse_keywords(unknown)
         if missing is not None:
             check_choice("missing", missing, ("drop", "raise"))
-        table, filters = open_data(formula, data), []
+        table, filters = open_data(formula, data).in_order(time, panel), []
         given = {"weights": weights, "frequencies": frequencies}
         for role, value in given.items():
             if isinstance(value, str):

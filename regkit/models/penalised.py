@@ -62,10 +62,11 @@ class Penalised(Estimator):
             (True, False),
         )
         lams, alphas = _penalties("lam", lam), _penalties("alpha", alpha)
-        table, folds, grid = open_data(formula, data), None, alphas if lams is None else lams
-        about_folds = any(setting is not None for setting in (cv, seed, groups, time))
+        table = open_data(formula, data).in_order(time, None)
+        folds, grid = None, alphas if lams is None else lams
+        about_folds = any(setting is not None for setting in (cv, seed, groups))
         if grid is None or len(grid) > 1 or about_folds or rule != "min":
-            table, folds = fold_rule(table, 10 if cv is None else cv, seed, groups, time)
+            table, folds = fold_rule(table, 10 if cv is None else cv, seed, groups, None)
         super().__init__(formula, table, **options)
         self._unpenalized = unpenalized if isinstance(unpenalized, str) else tuple(unpenalized)
         self._reader.formula.find(self._unpenalized, "unpenalized")
@@ -97,7 +98,8 @@ class Ridge(Penalised):
     seed : int, optional
         For shuffling rows into folds; 0 by default.
     groups, time : str, Series or array, optional
-        Keep each group within one fold, or train only on earlier times.
+        Keep each group within one fold. Or give the model's time: folds then train only on
+        earlier times, unless `groups`, `seed` or labels in `cv` ask for others.
     rule : {"min", "1se"}
         Choose the smallest error, or the largest penalty within a standard error of it.
     **options

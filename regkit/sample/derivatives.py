@@ -20,7 +20,7 @@ from regkit.sample.rows import Rows
 _ANALYTIC = {
     "I", "Q", "offset", "center", "scale", "standardize", "poly", "sqrt", "square", "power", "exp",
     "exp2", "exp10", "expm1", "log", "log2", "log10", "log1p", "sin", "cos", "tan", "arctan",
-    "sinh", "cosh", "tanh", "arcsinh",
+    "sinh", "cosh", "tanh", "arcsinh", "lag", "lead", "diff",
 }  # fmt: skip
 # Successive differences of a smooth function agree to far better than this share.
 _SMOOTH = 0.01

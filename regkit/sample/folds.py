@@ -60,6 +60,8 @@ def fold_rule(
         table, groups = table.attach(groups, f"{prefix}fold groups")
     if time is not None:
         table, time = table.attach(time, f"{prefix}fold time")
+    elif counts_folds and groups is None and seed is None:
+        time = table.time
     return table, FoldRule(cv, seed, groups, time)
 
 

@@ -144,6 +144,10 @@ class Reader:
                 )
             exclude(table.column(name).numbers != 1, reason)
             wanted = None if out is None else ~out
+        if gaps := table.gaps(self.formula.shifts):
+            for reason, mask in gaps.items():
+                exclude(mask, reason)
+            wanted = None if out is None else ~out
         for name, missing in table.missing(self.columns).items():
             exclude(missing, f"missing {_GIVEN.get(name, name)}")
         if self.weights is not None:
@@ -226,7 +230,8 @@ class Reader:
         if shares:
             raise Pending(shares)
         kinds = {name: table.column(name).kind for name in formula.columns}
-        return Design(formula, self.scope, tuple(variables), kinds, self.defaults), values
+        design = Design(formula, self.scope, tuple(variables), kinds, self.defaults)
+        return design.with_history(table, positions, self.filters), values
 
     def relearn(
         self, table: Table, positions: Array | None, design: Design
@@ -266,6 +271,7 @@ def evaluate(
 
 
 def with_defaults(design: Design, table: Table) -> Table:
+    table = table.continuing(design.history)
     for name, value in design.defaults.items():
         if name not in table:
             table = table.with_column(name, np.full(len(table), value))
