@@ -92,7 +92,7 @@ def test_headers_rows_and_notes(table):
     assert rows_of(table)["Controls"] == ["no", "yes", ""] and table.notes[-1] == "5% of rows."
     heading, rule, header = str(table).splitlines()[2:5]
     assert rule.index("-") <= heading.index("=") and rule.index("-") <= header.index("(1)")
-    assert header.index("(2)") + 3 == len(rule) < header.index("(3)")
+    assert header.index("(2)") + 3 <= len(rule) < header.index("(3)")
     assert '<th colspan="2"' in table.as_html() and "&amp; pay" in table.as_html()
     assert "pay: (2)" in table.as_markdown()
     latex = table.as_latex(booktabs=True, label="tab:returns")

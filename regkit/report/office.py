@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 from regkit.errors import RegkitError
 
 _SIDES = {"l": "left", "r": "right", ".": "right", "c": "center"}
+# In points: a line of the page and the space round a cell; and a letter's width over its size.
+_LINE, _PADDING, _LETTER = 432, 4, 0.58
 
 
 class Grid(NamedTuple):
@@ -77,12 +79,10 @@ def write_word(sheet: Sheet, path: str | os.PathLike[str]) -> None:
             document.add_table(len(grid.rows) + bool(grid.headings), len(grid.align)),
             _widths(grid),
         )
-        size = max(
-            min(10, 2 * 432 // sum(widths)), 6
-        )  # letters are half as wide as high; a line is 432 points
+        size = max(min(10, int((_LINE - _PADDING * len(widths)) / _LETTER / sum(widths))), 6)
         table.autofit, places = False, [row.cells for row in table.rows]
         for column, width in zip(table.columns, widths):
-            column.width = points(width * size / 2 + 4)
+            column.width = points(width * size * _LETTER + _PADDING)
         for cell in _cells(grid):
             place = places[cell.row][cell.start]
             place = (
@@ -91,7 +91,8 @@ def write_word(sheet: Sheet, path: str | os.PathLike[str]) -> None:
                 else place
             )
             place.width = points(
-                sum(widths[cell.start : cell.stop]) * size / 2 + 4 * (cell.stop - cell.start)
+                sum(widths[cell.start : cell.stop]) * size * _LETTER
+                + _PADDING * (cell.stop - cell.start)
             )
             _fill(docx, place, cell, size)
         document.add_paragraph().paragraph_format.space_after = points(0)
@@ -120,6 +121,7 @@ def write_excel(sheet: Sheet, path: str | os.PathLike[str]) -> None:
     book, styles = openpyxl.Workbook(), openpyxl.styles
     page, row = book.active, 1
     page.sheet_view.showGridLines = False
+    page.sheet_properties.pageSetUpPr.fitToPage, page.page_setup.fitToHeight = True, 0
 
     def put(row: int, column: int, text: str) -> Any:
         place = page.cell(row, column, text or None)

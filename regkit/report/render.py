@@ -174,7 +174,7 @@ class Table(Renderable):
         for heading, start, stop in self._runs:  # a long heading widens its last column
             short = _width(_visible(heading)) - _span_width(columns, start, stop)
             if short > 0:
-                columns[stop - 1][0] = columns[stop - 1][0].rjust(
+                columns[stop - 1][0] = columns[stop - 1][0].center(
                     short + max(map(_width, columns[stop - 1]))
                 )
         widths = [max(map(_width, column)) for column in columns]
