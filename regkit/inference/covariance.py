@@ -68,6 +68,9 @@ def with_covariance(
         if options.get(role) is not None:
             sample, options[role] = sample.attach(options[role], role)
     fit = replace(fit, source=sample, covariance=Covariance())
+    if (scored := fit.scored) is not fit:
+        found = with_covariance(scored, kind, options, use_t).inference()[1]
+        return replace(fit, covariance=fit.from_scored(found))
     if kind in sampling.own:
         covariance = sampling.own_covariance(fit, kind)
     elif kind == "cluster":
