@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from regkit.arrays import Array
+from regkit.arrays import TINY, Array
 from regkit.errors import RegkitError
 from regkit.estimators.penalty_path import Path, Problem, Settings
 from regkit.linalg.block import Block
@@ -14,6 +14,10 @@ from regkit.sample.folds import refuse_frequencies
 from regkit.sample.protocol import Sample
 from regkit.sample.reduction import factor_of, wide_rows
 from regkit.sample.rows import Rows
+
+# With less than this left of a row's variance, or a column's, the shortcut loses its digits.
+_LEFT = 1e-7
+_NULL = 1e-12  # an eigenvalue over the largest that is only rounding
 
 
 def has_shortcut(sample: Sample, settings: Settings) -> bool:
@@ -53,7 +57,7 @@ def _by_leverage(sample: Sample, problem: Problem, alphas: Array, path: Path) ->
 
     def errors(block: Block) -> Array:
         left = 1 - np.square(block.times(to_axes)) @ shares
-        return block.times(to_residuals) / np.where(left > 1e-7, left, np.nan)
+        return block.times(to_residuals) / np.where(left > _LEFT, left, np.nan)
 
     return errors
 
@@ -76,8 +80,8 @@ def _by_downdating(sample: Sample, problem: Problem, alphas: Array) -> Any:
     def errors(block: Block) -> Array:
         x, y, left = block.times(to_x), block.times(to_y), 1 - squared_norms(block.times(to_free))
         weight = factor.weight - block.dense[:, :1] ** 2
-        variances = 1 - block.times(to_deviations) ** 2 / weight.clip(1e-300)
-        sound = (left > 1e-7) & (variances > 1e-7).all(axis=1)
+        variances = 1 - block.times(to_deviations) ** 2 / weight.clip(TINY)
+        sound = (left > _LEFT) & (variances > _LEFT).all(axis=1)
         result = np.full((len(block), len(alphas)), np.nan)
         scales = np.where(varies, np.sqrt(variances[sound] * factor.weight / weight[sound]), 1.0)
         x, y, left = x[sound] / scales, y[sound, None], left[sound, None]
@@ -85,7 +89,7 @@ def _by_downdating(sample: Sample, problem: Problem, alphas: Array) -> Any:
         squares, axes = np.linalg.eigh(without)
         along = np.stack([x, products / scales - x * y / left], axis=1) @ axes
         sums = squares[:, :, None] + alphas
-        shares = 1 / np.where(sums > 1e-12 * squares[:, -1:, None], sums, np.inf)
+        shares = 1 / np.where(sums > _NULL * squares[:, -1:, None], sums, np.inf)
         result[sound] = (y - np.einsum("ik,ika->ia", along.prod(axis=1), shares)) / left
         return result
 

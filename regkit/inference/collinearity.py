@@ -10,6 +10,10 @@ from regkit.fit import Fit
 from regkit.linalg.factor import Triangle, squared_norms
 from regkit.linalg.subspace import remove, upper_factor
 
+# A column with this share of the constant stands in for the intercept.
+_PART_OF_CONSTANT = 1e-7
+_SINGULAR_VALUE_TOLERANCE = 1e-6  # a condition number is read to a digit or two
+
 
 def _centred(fit: Fit, triangle: Triangle) -> tuple[Array, Array]:
     """The factor's columns less their means, and which columns have no inflation to report."""
@@ -22,7 +26,7 @@ def _centred(fit: Fit, triangle: Triangle) -> tuple[Array, Array]:
         constant = triangle.columns.means[:-1] @ triangle.basis
         constant /= np.linalg.norm(constant)
         shares = np.abs(triangle.basis @ constant) * np.sqrt(squared_norms(columns.T))
-        return remove(constant[:, None], columns), undefined | (shares > 1e-7)
+        return remove(constant[:, None], columns), undefined | (shares > _PART_OF_CONSTANT)
     return columns, undefined
 
 
@@ -83,7 +87,13 @@ def _largest_singular_value(matrix: Array) -> float:
     if len(matrix) < 300:
         return float(np.linalg.norm(matrix, 2))
     return float(
-        svds(matrix, 1, tol=1e-6, v0=np.ones(len(matrix)), return_singular_vectors=False)[0]
+        svds(
+            matrix,
+            1,
+            tol=_SINGULAR_VALUE_TOLERANCE,
+            v0=np.ones(len(matrix)),
+            return_singular_vectors=False,
+        )[0]
     )
 
 

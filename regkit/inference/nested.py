@@ -22,6 +22,7 @@ from regkit.sample.matching import beside, matching_order, same_values, same_wei
 from regkit.sample.rows import Rows
 
 _PURPOSE = "Comparing models"
+_OUTSIDE = 1e-9  # a column with less of its norm outside a span, beyond its rounding, lies in it
 
 
 def _labels(fit: Fit, terms: Sequence[Sequence[int]]) -> set[frozenset[str]]:
@@ -102,8 +103,8 @@ def _by_projection(small: Fit, large: Fit, order: Array | None, every_column: bo
     rounding = sum(
         (f.root.columns.noise[:-1] @ np.abs(f.root.basis)).max(initial=0) for f in (small, large)
     )
-    allowed = (1e-9 + rounding) * whole
-    allowed[0] += (1e-9 + rounding) * np.linalg.norm(
+    allowed = (_OUTSIDE + rounding) * whole
+    allowed[0] += (_OUTSIDE + rounding) * np.linalg.norm(
         large.root.matrix[:, -1]
     ) + large.root.columns.noise[-1]
     if (left > allowed).any():

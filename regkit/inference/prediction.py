@@ -21,6 +21,9 @@ from regkit.sample.rows import Rows
 
 # Rivals are huge, so their rounding moves a probability by up to this much.
 _SAME_MEAN = 1e-6
+# A row is identified if the null direction cancels in it to this share of its parts' sizes, and
+# the random absorbed effects that cancel in the fitted rows, which are of size 1, to this.
+_CANCELS, _EFFECTS_CANCEL = 1e-8, 1e-5
 
 
 def null_direction(fit: Fit) -> tuple[Array, float] | None:
@@ -47,11 +50,11 @@ def _unidentified(fit: Fit, rows: Rows) -> Array:
         if fit.absorbed is not None and fit.absorbed.of_null_direction is not None:
             excess -= look_up(fit, rows, fit.absorbed.of_null_direction)
         size = rows.each(lambda _, block: block.absolute().times(np.abs(raw)), plain=True)
-        unknown |= np.abs(excess) > 1e-8 * size + null[1]
+        unknown |= np.abs(excess) > _CANCELS * size + null[1]
     if rows is not fit.source:
         unknown |= disputed(fit, rows.linear_index)
     if len(fit.design.formula.absorbed) > 1:
-        unknown |= np.abs(look_up(fit, rows, null_effects(fit))) > 1e-5
+        unknown |= np.abs(look_up(fit, rows, null_effects(fit))) > _EFFECTS_CANCEL
     return unknown
 
 

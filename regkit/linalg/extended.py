@@ -15,6 +15,7 @@ from regkit.arrays import Array
 Pair = tuple[Array, Array]  # a value, and what rounding it to float64 left over
 
 _PANEL = 64
+_SETTLED = 1e-12  # after a step this small, the next would be below the pairs' last digit
 
 
 def two_sum(a: Any, b: Any) -> Pair:
@@ -141,6 +142,6 @@ def solve_upper(triangle: Pair, right: Pair) -> Pair:
         residual = subtract(right, cross((triangle[0].T, triangle[1].T), solution))
         step = solve_triangular(triangle[0], residual[0], check_finite=False)
         solution = two_sum(solution[0], solution[1] + step)
-        if np.abs(step).max() <= 1e-12 * np.abs(start).max():
+        if np.abs(step).max() <= _SETTLED * np.abs(start).max():
             break
     return solution

@@ -8,6 +8,10 @@ from regkit.linalg.factor import Triangle, invert_upper, solved, squared_norms
 
 # Entries of a factor are good to rounding, so a smaller relative part of a column is none.
 NEGLIGIBLE = 1e-11
+# A singular value this far below the largest is the SVD's own rounding.
+_NULL = 1e-13
+# A collinear column can stand in for another if it has this share of its norm along that one.
+_STANDS_IN, _EXCHANGES = 1e-8, 1e-6
 
 
 def upper_factor(columns: Array) -> Array:
@@ -35,13 +39,13 @@ def singular_triples(columns: Array) -> tuple[Array, Array, Array]:
         return np.zeros((len(columns), 0)), np.zeros(0), np.zeros((0, len(norms)))
     if norms.max() < 1e5 * norms[live].min():
         u, d, vt = np.linalg.svd(columns, full_matrices=False)
-        rank = np.count_nonzero(d > 1e-13 * d[0])
+        rank = np.count_nonzero(d > _NULL * d[0])
         return u[:, :rank], d[:rank], vt[:rank]
     # Jacobi's method is slower, but as accurate for small values as for large ones.
     tall = len(columns) >= len(norms)
     d, u, v, scaling, _, _ = lapack.dgejsv(columns if tall else columns.T, joba=2, jobr=0, jobp=0)
     u, v = (u, v) if tall else (v, u)
-    rank = np.linalg.matrix_rank(columns[:, live] / norms[live], 1e-13)
+    rank = np.linalg.matrix_rank(columns[:, live] / norms[live], _NULL)
     return u[:, :rank], d[:rank] * scaling[0] / scaling[1], v[:, :rank].T
 
 
@@ -57,7 +61,7 @@ def lost_directions(triangle: Triangle, dropped: Array) -> Array:
     spare = triangle.matrix[: triangle.rank, np.setdiff1d(triangle.aliased, dropped)]
     if not spare.size or not directions.size:
         return directions
-    regained = span(directions.T @ spare, 1e-8 * np.sqrt(squared_norms(spare.T)))
+    regained = span(directions.T @ spare, _STANDS_IN * np.sqrt(squared_norms(spare.T)))
     return directions @ complement(regained)
 
 
@@ -68,7 +72,7 @@ def exchanged(triangle: Triangle, unwanted: Array, groups: Array) -> Triangle:
     spare = spare[norms[spare] > triangle.columns.noise[spare]]
     parts = triangle.dependence(spare) * norms[kept, None] / norms[spare]
     for place in np.flatnonzero(np.isin(kept, unwanted)):
-        able = (np.abs(parts[place]) > 1e-6) & (groups[spare] == groups[kept[place]])
+        able = (np.abs(parts[place]) > _EXCHANGES) & (groups[spare] == groups[kept[place]])
         if able.any():
             chosen = able.argmax()
             parts -= np.outer(parts[:, chosen], parts[place] / parts[place, chosen])

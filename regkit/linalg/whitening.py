@@ -9,6 +9,8 @@ from scipy.linalg import solve_triangular
 from regkit.arrays import Array
 from regkit.linalg.factor import invert_upper, rounding, squared_norms
 
+_ROUNDING = 1e-12  # of a whitened column, over its norm
+
 
 class Whitening(Protocol):
     """A linear map ``W`` of whole columns, with ``W.T @ W`` the errors' precision matrix."""
@@ -47,7 +49,7 @@ class DenseWhitening:
 
     def noise(self, matrix: Array, shift: Array) -> Array:
         gain = np.sqrt(np.mean(self.lower.diagonal() ** -2))
-        return rounding(gain * np.sqrt(squared_norms(matrix.T)), shift, 1e-12)
+        return rounding(gain * np.sqrt(squared_norms(matrix.T)), shift, _ROUNDING)
 
     def conditional(self, whitened: Array) -> Array:
         transposed = invert_upper(self.lower.T)
@@ -82,7 +84,7 @@ class AR1Whitening:
         return result
 
     def noise(self, matrix: Array, shift: Array) -> Array:
-        return rounding(np.sqrt(squared_norms(matrix.T)) / self.spread.min(), shift, 1e-12)
+        return rounding(np.sqrt(squared_norms(matrix.T)) / self.spread.min(), shift, _ROUNDING)
 
     def conditional(self, whitened: Array) -> Array:
         count, passed = len(whitened), self.carry / self.spread

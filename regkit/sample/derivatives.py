@@ -28,6 +28,10 @@ _ARITHMETIC = (
     ast.BinOp, ast.UnaryOp, ast.Add, ast.Sub, ast.Mult, ast.Div, ast.Pow, ast.USub, ast.UAdd,
     ast.Name, ast.Constant, ast.Load, ast.keyword, ast.Attribute,
 )  # fmt: skip
+# Steps over a column's size: a complex one has no rounding; a real one balances it against bends.
+_COMPLEX_STEP, _REAL_STEP = 1e-40, 1e-5
+# A finite slope is the same, to these relative and absolute shares, at a far shorter complex step.
+_SHORTER, _AGREE, _AGREE_AT_ZERO = 1e-10, 1e-6, 1e-12
 
 
 def evaluated_with(rows: Rows, column: Column, users: Sequence[int]) -> dict[int, Values]:
@@ -66,10 +70,10 @@ def _by_complex_step(rows: Rows, name: str, variable: Variable) -> list[Array]:
             part.imag / step for part in (value.columns if isinstance(value, Basis) else [value])
         ]
 
-    step = 1e-40 * (np.abs(inputs[name]).max() or 1.0)
+    step = _COMPLEX_STEP * (np.abs(inputs[name]).max() or 1.0)
     found = slopes(step)
-    for a, b in zip(found, slopes(step * 1e-10)):
-        if not np.allclose(a, b, rtol=1e-6, atol=1e-12 * np.abs(a).mean()):
+    for a, b in zip(found, slopes(step * _SHORTER)):
+        if not np.allclose(a, b, _AGREE, _AGREE_AT_ZERO * np.abs(a).mean()):
             raise RegkitError(f"The slope of {expression.label} is infinite.")
     return found
 
@@ -80,10 +84,12 @@ def _by_differences(rows: Rows, name: str, i: int) -> list[Array]:
         raise RegkitError("It is used as a calendar date.")
     x = rows.used(column.numbers).astype(float)
     size, spread = np.abs(x), x.std() or 1.0
-    step = 1e-5 * spread * np.cbrt(np.maximum(size / spread, 1))  # rounding grows with the values
+    step = (
+        _REAL_STEP * spread * np.cbrt(np.maximum(size / spread, 1))
+    )  # rounding grows with the values
     if (x >= 0).all():  # logarithms and roots bend sharply near zero
         nearest = min(size[size > 0].min(initial=spread), 1.0)
-        step = np.minimum(step, 1e-5 * np.maximum(size, nearest))
+        step = np.minimum(step, _REAL_STEP * np.maximum(size, nearest))
 
     def at(steps: int) -> list[Array]:
         moved = spread_out(x + steps * step, rows.positions, len(rows.table))

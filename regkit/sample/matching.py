@@ -16,6 +16,8 @@ from regkit.sample.rows import Rows
 
 # Two ways of computing the same value may differ in the last digits.
 _SAME = 1e-14
+# Equal whitenings of a random column agree to this, whatever the order of their sums.
+_SAME_NORM = 1e-10
 
 
 def _equal(a: Array, b: Array) -> bool:
@@ -78,7 +80,7 @@ def same_weights(a: Sample, b: Sample, order: Array | None) -> bool:
         probe = np.random.default_rng(0).normal(size=(a.count, 2))
         pair = a.weigh(probe), b.weigh(probe if order is None else probe[order])
         first, second = (np.square(x).sum(axis=0) for x in pair)
-        return np.allclose(first, second, rtol=1e-10, atol=0)
+        return np.allclose(first, second, rtol=_SAME_NORM, atol=0)
     if a.weights is None or b.weights is None:
         return all(weights is None or (weights == 1).all() for weights in (a.weights, b.weights))
     weights = taken(a.weights, order)

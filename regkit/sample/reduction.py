@@ -25,11 +25,13 @@ from regkit.sample.protocol import Sample
 from regkit.sample.rows import Rows
 
 ExactGram = Callable[[], Pair]
+# The rounding of exact sums over a norm: a fixed part, and one for each root of a row.
+_OF_SUMS, _OF_ROWS = 1e-13, 2e-15
 
 
 def _noise(norms: Array, shift: Array, count: int) -> Array:
     """For each raw column, the larger of its own rounding and that of the exact sums."""
-    return rounding(norms, shift, 1e-13 + 2e-15 * count**0.5)
+    return rounding(norms, shift, _OF_SUMS + _OF_ROWS * count**0.5)
 
 
 def _columns(

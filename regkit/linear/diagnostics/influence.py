@@ -18,6 +18,9 @@ from regkit.linalg.factor import squared_norms
 from regkit.linalg.subspace import remove
 from regkit.runtime import cached_property
 
+# Shares of a sum of squares: left by a subtraction that lost its digits, and by rounding alone.
+_CANCELLED, _ROUNDING = 1e-6, 1e-27
+
 
 class Influence:
     """Leverage and deletion diagnostics, with statsmodels' names.
@@ -82,13 +85,13 @@ class Influence:
     def _deleted_scale(self) -> Array:
         fit = self._fit
         left = fit.ssr - self._residuals**2 / self._left
-        for row in np.flatnonzero(left < 1e-6 * fit.ssr)[:10]:
+        for row in np.flatnonzero(left < _CANCELLED * fit.ssr)[:10]:
             fit.source.verify()
             # The row holds nearly all of the sum of squares, so the difference has lost its digits.
             dummy = outside(fit, fit.rows.weigh(np.eye(1, fit.rows.count, row).T))
             rest = remove(dummy / np.linalg.norm(dummy), fit.whitened_residuals())
             left[row] = rest @ rest
-        rounding = 1e-27 * fit.uncentered_tss
+        rounding = _ROUNDING * fit.uncentered_tss
         return np.where(left > rounding, left, np.nan) / (fit.df_resid - 1 or np.nan)
 
     @property

@@ -19,6 +19,12 @@ from regkit.sample.reduction import triangle_of
 
 # Past this many regressors, White's test uses the fitted values and their squares.
 WHITE_COLUMNS = 10
+# Shares that are only rounding: of an added column's norm; of a sum of squares; of the largest
+# eigenvalue of White's products; and of the variance, for squared residuals that never vary.
+_NEW_COLUMN, _OF_SQUARES, _OF_EIGENVALUE, _NO_SPREAD = 1e-8, 1e-12, 1e-11, 1e-20
+# Imhof's integral needs weights that differ by the first, and is good to the second.
+_EQUAL_WEIGHTS, _IMHOF_ERROR = 1e-9, 1e-13
+_POWER_TOLERANCE = 1e-4  # a Box-Cox power is read to two decimals
 
 
 def _standardised(values: Array, centre: bool) -> Array:
@@ -28,13 +34,13 @@ def _standardised(values: Array, centre: bool) -> Array:
 
 def added_columns(fit: LinearFit, residuals: Array, columns: Array) -> Outcome:
     """The F-test of more columns. Its size is the share of the residual variance they explain."""
-    floor = 1e-8 * np.sqrt(squared_norms(columns.T) * _gain(fit))
+    floor = _NEW_COLUMN * np.sqrt(squared_norms(columns.T) * _gain(fit))
     basis = span(outside(fit, fit.rows.weigh(columns)), floor)
     count, explained = basis.shape[1], float(np.square(residuals @ basis).sum())
     df = fit.df_resid - count
     if not count or df < 1:
         return Outcome()
-    statistic = explained / count / (max(fit.ssr - explained, 1e-16 * fit.ssr) / df)
+    statistic = explained / count / (max(fit.ssr - explained, np.finfo(float).eps * fit.ssr) / df)
     return Outcome(statistic, float(f_pvalue(statistic, count, df)), count, explained / fit.ssr)
 
 
@@ -75,7 +81,7 @@ def unequal_variance(fit: LinearFit, residuals: Array, fitted: Array) -> tuple[O
     triangle, count = triangle_of(rows), rows.nobs
     explained, slopes = float(np.square(triangle.coordinates[1:]).sum()), triangle.rank - 1
     total = explained + triangle.ssr
-    if not slopes or not total > 1e-20 * count:
+    if not slopes or not total > _NO_SPREAD * count:
         return Outcome(), Outcome()
     to_basis = rows.design.coding.to_raw(triangle.basis)
     to_predicted = to_basis @ triangle.coordinates
@@ -91,7 +97,7 @@ def unequal_variance(fit: LinearFit, residuals: Array, fitted: Array) -> tuple[O
         np.average(squares[some], weights=None if counts is None else counts[some])
         for some in (predicted >= high, predicted <= low)
     )
-    ratio = math.sqrt(most / max(least, 1e-12))
+    ratio = math.sqrt(most / max(least, _OF_SQUARES))
     statistic = count * explained / total
     pagan = Outcome(statistic, float(chi2_pvalue(statistic, slopes)), slopes, ratio)
     z, centred = _standardised(fitted, True), squares - np.average(squares, weights=counts)
@@ -110,7 +116,7 @@ def unequal_variance(fit: LinearFit, residuals: Array, fitted: Array) -> tuple[O
 
     sums = rows.total(products, size=4096, plain=True)
     values, vectors = np.linalg.eigh(sums[:-1, :-1])
-    live = values > 1e-11 * values[-1]
+    live = values > _OF_EIGENVALUE * values[-1]
     share, df = (
         np.square(sums[-1, :-1] @ vectors[:, live]) @ (1 / values[live]) / total,
         live.sum() - 1,
@@ -178,13 +184,13 @@ def durbin_watson(fit: LinearFit, residuals: Array, pairs: tuple[Array, Array]) 
 
 def _below_zero(weights: Array) -> float:
     """The chance that a weighted sum of squared normals is negative, by Imhof's integral."""
-    if np.ptp(weights) < 1e-9:
+    if np.ptp(weights) < _EQUAL_WEIGHTS:
         return math.nan
     scaled = np.outer(np.exp(np.arange(-33, 33, 0.06)), weights / np.abs(weights).max())
     heights = np.sin(np.arctan(scaled).sum(axis=1) / 2) * np.exp(
         -np.log1p(scaled**2).sum(axis=1) / 4
     )
-    return float(np.clip(0.5 - 0.06 * heights.sum() / np.pi, 1e-13, 1 - 1e-13))
+    return float(np.clip(0.5 - 0.06 * heights.sum() / np.pi, _IMHOF_ERROR, 1 - _IMHOF_ERROR))
 
 
 def breusch_godfrey(fit: LinearFit, residuals: Array, pairs: tuple[Array, Array]) -> Outcome:
@@ -197,7 +203,7 @@ def breusch_godfrey(fit: LinearFit, residuals: Array, pairs: tuple[Array, Array]
     lagged = np.zeros((fit.nobs, 1))
     lagged[pairs[0], 0] = residuals[pairs[1]]
     own = float(np.square(lagged).sum() - np.square(coordinates(fit, lagged)).sum())
-    if fit.absorbed or fit.df_resid < 2 or own < 1e-12 * fit.ssr:
+    if fit.absorbed or fit.df_resid < 2 or own < _OF_SQUARES * fit.ssr:
         return Outcome()
     slope = float(residuals @ lagged[:, 0]) / own
     statistic = fit.nobs * slope**2 * own / fit.ssr
@@ -237,4 +243,6 @@ def box_cox(fit: LinearFit) -> float:
         return float(np.square(z).sum() - np.square(coordinates(fit, z)).sum())
 
     with np.errstate(over="ignore", invalid="ignore"):
-        return float(minimize_scalar(squares, bounds=(-3, 3), options={"xatol": 1e-4}).x)
+        return float(
+            minimize_scalar(squares, bounds=(-3, 3), options={"xatol": _POWER_TOLERANCE}).x
+        )

@@ -18,6 +18,7 @@ from regkit.linear.anova import term_test
 from regkit.sample.protocol import Sample
 
 _Change = tuple[str, float, Joint]  # a term, the change in the sum of squares, and its test
+_ROUNDING = 1e-14  # of a difference of sums of squares
 
 
 def _table(fit: LinearFit, changes: Sequence[_Change], sign: int) -> pd.DataFrame:
@@ -26,7 +27,7 @@ def _table(fit: LinearFit, changes: Sequence[_Change], sign: int) -> pd.DataFram
     rows += [(test.df_num, squares, test.statistic, test.pvalue) for _, squares, test in changes]
     df, squares, statistics, pvalues = np.array(rows).T
     ssr = fit.ssr - sign * squares
-    ssr[ssr <= 1e-14 * fit.ssr] = 0.0
+    ssr[ssr <= _ROUNDING * fit.ssr] = 0.0
     llf = log_likelihood(ssr, fit.nobs, fit.source.log_det)
     for label, _, test in changes:
         if test.problem and fit.ssr:
