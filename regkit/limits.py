@@ -22,6 +22,8 @@ SUBSET_TERMS = 60
 SUBSET_TERMS_IF_SMALL, SMALL_SUBSET = 100, 5
 SUBSET_COLUMNS = 500
 SUBSETS_UNBOUNDED = 10_000_000
+# The search for a start that outliers cannot move grows with the cube of the columns.
+BISQUARE_COLUMNS = 500
 # Squares of larger or smaller magnitudes, and their rounding errors, leave the float64 range.
 LARGEST, SMALLEST = 1e120, 1e-120
 SUBGROUPS = 1_000

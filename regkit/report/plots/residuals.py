@@ -1,6 +1,6 @@
 """Plots of residuals."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy  # it loads scipy.special on first use, which a bare fit never needs
@@ -9,6 +9,7 @@ from regkit.arrays import Array
 from regkit.data.columns import DATE, DURATION, FLAG, tidied, used_levels
 from regkit.errors import RegkitError, suggestion
 from regkit.estimators.linear_fit import LinearFit
+from regkit.fit import Fit
 from regkit.linalg.factor import squared_norms
 from regkit.linear.diagnostics.influence import Influence, largest
 from regkit.report.plots import canvas
@@ -16,6 +17,20 @@ from regkit.report.plots.canvas import COLOURS, GREY
 
 _NAMED = 3
 _MOST_BOXES = 40
+
+
+class Residuals(NamedTuple):
+    """What any model gives to have its residuals plotted."""
+
+    fitted: Array
+    errors: Array
+    name: str
+    scale: float  # what standardises them
+
+
+def _of_least_squares(fit: LinearFit) -> Residuals:
+    rows, errors = fit.source.in_memory("A plot of residuals"), _residuals(fit)
+    return Residuals(rows.response - fit.residuals(), errors, _residual_name(fit), errors.std())
 
 
 def _residual_name(fit: LinearFit) -> str:
@@ -28,9 +43,7 @@ def _residuals(fit: LinearFit) -> Array:
     return fit.source.in_memory("A plot of residuals").per_observation(fit.whitened_residuals())
 
 
-def _scatter(
-    ax: Any, fit: LinearFit, x: Array, y: Array, extreme: Array, trend: bool = True
-) -> None:
+def _scatter(ax: Any, fit: Fit, x: Array, y: Array, extreme: Array, trend: bool = True) -> None:
     canvas.cloud(ax, x, y, trend)
     extreme = extreme[np.isfinite(x[extreme] + y[extreme])]
     canvas.name_points(ax, x[extreme], y[extreme], fit.rows.index[extreme])
@@ -40,7 +53,7 @@ def _zero_line(ax: Any) -> None:
     ax.axhline(0, color=GREY, linewidth=0.8, linestyle=":")
 
 
-def _quantiles(ax: Any, fit: LinearFit, values: Array, extreme: Array) -> None:
+def _quantiles(ax: Any, fit: Fit, values: Array, extreme: Array) -> None:
     ordered = np.sort(values[~np.isnan(values)])
     count = len(ordered)
 
@@ -57,7 +70,7 @@ def _quantiles(ax: Any, fit: LinearFit, values: Array, extreme: Array) -> None:
     canvas.name_points(ax, x, values[extreme], fit.rows.index[extreme])
 
 
-def _cook_contours(ax: Any, fit: LinearFit) -> None:
+def _cook_contours(ax: Any, fit: Fit) -> None:
     right, (bottom, top) = ax.get_xlim()[1], ax.get_ylim()
     leverage = np.linspace(1e-3, 1, 200) * min(right, 0.999)
     for distance in (0.5, 1.0):
@@ -79,8 +92,14 @@ def _cook_contours(ax: Any, fit: LinearFit) -> None:
 
 
 def panels(fit: LinearFit, ax: Any) -> Any:
-    rows, errors = fit.source.in_memory("A plot of residuals"), _residuals(fit)
-    if not fit.ssr:
+    found = _of_least_squares(fit)
+    influence = Influence(fit, quiet=True) if fit.covariance and fit.ssr else None
+    return panels_of(fit, found, ax, influence)
+
+
+def panels_of(fit: Fit, found: Residuals, ax: Any, influence: Influence | None = None) -> Any:
+    fitted, errors = found.fitted, found.errors
+    if not found.scale and influence is None:
         raise RegkitError("The fit is perfect, so there are no residuals to plot.")
     if ax is None:
         ax = canvas.pyplot().subplots(2, 2, figsize=(9.5, 7), layout="constrained")[1]
@@ -89,19 +108,14 @@ def panels(fit: LinearFit, ax: Any) -> Any:
             "plot draws four panels, so ax must hold four axes, as from plt.subplots(2, 2)."
         )
     first, second, third, fourth = map(canvas.axes, np.ravel(ax))
-    influence = Influence(fit, quiet=True) if fit.covariance else None
-    scaled = influence.resid_studentized_internal if influence else errors / errors.std()
-    fitted, extreme, name = (
-        rows.response - fit.residuals(),
-        largest(scaled, _NAMED),
-        "Standardised residual",
-    )
+    scaled = influence.resid_studentized_internal if influence else errors / found.scale
+    extreme, name = largest(scaled, _NAMED), "Standardised residual"
     _scatter(first, fit, fitted, errors, extreme)
     _zero_line(
         canvas.label(
             first,
             f"Fitted {fit.design.response}",
-            _residual_name(fit),
+            found.name,
             "Residuals against fitted values",
         )
     )
@@ -112,7 +126,7 @@ def panels(fit: LinearFit, ax: Any) -> Any:
         third, f"Fitted {fit.design.response}", "√|standardised residual|", "Scale and location"
     )
     if influence is None:  # leverage is not defined, so the last panel shows the rows in order
-        against(fit, None, fourth)
+        against_of(fit, found, None, fourth)
     else:
         _scatter(
             fourth,
@@ -150,7 +164,11 @@ def _boxes(ax: Any, codes: Array, levels: list[Any], errors: Array) -> None:
 
 
 def against(fit: LinearFit, name: str | None, ax: Any) -> Any:
-    rows, errors = fit.source.in_memory("A plot of residuals"), _residuals(fit)
+    return against_of(fit, _of_least_squares(fit), name, ax)
+
+
+def against_of(fit: Fit, found: Residuals, name: str | None, ax: Any) -> Any:
+    rows, errors = fit.rows, found.errors
     column = None if name is None else rows.table.column(name)
     ax, extreme = canvas.axes(ax), largest(errors, _NAMED)
     coded_in_model = any(v.levels and v.expression.direct == name for v in fit.design.variables)
@@ -174,9 +192,7 @@ def against(fit: LinearFit, name: str | None, ax: Any) -> Any:
             canvas.date_axis(ax)
         _scatter(ax, fit, rows.used(column.numbers).astype(float), errors, extreme)
     _zero_line(ax)
-    return canvas.label(
-        ax, name or "Row", _residual_name(fit), f"Residuals against {name or 'row order'}"
-    )
+    return canvas.label(ax, name or "Row", found.name, f"Residuals against {name or 'row order'}")
 
 
 def added_variable(fit: LinearFit, name: str, ax: Any) -> Any:
