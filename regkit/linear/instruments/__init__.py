@@ -1,0 +1,1 @@
+"""What holds for instrumental variables only."""
