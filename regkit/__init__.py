@@ -18,6 +18,7 @@ from regkit.linalg.factor import Factor
 from regkit.links import Link
 from regkit.models.base import Estimator
 from regkit.models.each import fit_each
+from regkit.models.instrumental import IV
 from regkit.models.least_squares import GLS, OLS, WLS
 from regkit.models.logit import Logit
 from regkit.models.penalised import ElasticNet, Lasso, Ridge
@@ -31,7 +32,7 @@ __version__ = "0.1.0"
 ols, wls, gls = OLS, WLS, GLS
 
 __all__ = [
-    "AR1", "GLS", "OLS", "WLS", "ElasticNet", "Estimator", "Factor", "Fit", "Lasso", "Link",
+    "AR1", "GLS", "IV", "OLS", "WLS", "ElasticNet", "Estimator", "Factor", "Fit", "Lasso", "Link",
     "Logit", "RegkitError", "RegkitWarning", "Result", "Ridge", "Sample", "Sampling", "best_subset",
     "check_estimator", "compare", "cross_validate", "fit_each",
     "gls", "load", "minimise", "ols",
