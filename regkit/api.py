@@ -86,7 +86,8 @@ def compare(*results: Result, common_rows: bool = False) -> Comparison:
     True
     """
     models = _named(results[0] if len(results) == 1 else results, None, 2)[0]
-    return Comparison(_fits(models, common_rows))
+    compared = next((r._comparison for r in models if r._comparison), Comparison)
+    return compared(_fits(models, common_rows))
 
 
 @checking_keywords

@@ -70,6 +70,10 @@ class Sampling(Record):
     corrects_leverage: ClassVar[bool] = True  # false where HC2, HC3 and CR2 have no theory
     own: ClassVar[tuple[str, ...]] = ()  # the model's own kinds of covariance, the default first
 
+    def classical(self) -> "Covariance":
+        """The model's own covariance, with any reference distribution that it has."""
+        return Covariance()
+
     def own_covariance(self, fit: "Fit", kind: str) -> "Covariance":
         """One of the kinds in `own`."""
         raise NotImplementedError
@@ -423,6 +427,24 @@ class Fit(Record):
     def ratios(self) -> str | None:
         """What the exponential of a coefficient is, such as "Odds ratio", if it has a name."""
         return None
+
+    @property
+    def other_columns(self) -> tuple[str, ...]:
+        """What predictions read, if new rows have it, besides the design's columns."""
+        return ()
+
+    def with_groups(self, rows: Rows, index: Array) -> Array:
+        """The rows' index, with any effects that were predicted for their groups."""
+        return index
+
+    def with_group_errors(self, rows: Rows, parts: Array, weights: object) -> Array:
+        """Each row's index, errors and any degrees of freedom, allowing for those effects."""
+        return parts
+
+    @property
+    def for_ranking(self) -> "Fit":
+        """The fit whose likelihood can be set beside that of a model with other terms."""
+        return self
 
     def without_rows(self) -> Self:
         """The fit with all that predictions need, and nothing that holds rows."""

@@ -16,6 +16,11 @@ BASIS_CELLS = CELLS // 2
 DENSE_CONTRASTS = 2_000
 # Levels outside the largest absorbed factor, where a dense matrix of them is needed.
 ABSORBED_DENSE = 5_000
+# Mixed models: the random effects crossed with the largest factor, which fill dense matrices of
+# 0.3 GB each; the columns of all random terms; and the sums kept by group (2 GB).
+CROSSED = 6_000
+RANDOM = 30
+GROUP_CELLS = CELLS // 2
 # Best subset: candidate terms, or more of them if the models are small; their columns; and the
 # subsets to try one by one where there are too few rows for bounds to help.
 SUBSET_TERMS = 60

@@ -56,7 +56,7 @@ def with_covariance(
                 f"{fit.method} has only sandwich errors. Use 'HC1', or leave cov_type out."
             )
         use_t = not sampling.known if use_t is None else bool(use_t)
-        return replace(fit, covariance=Covariance(use_t=use_t))
+        return replace(fit, covariance=replace(sampling.classical(), use_t=use_t))
     sample = fit.sample(PURPOSE)
     if "groups" in kinds[kind]:
         names = []

@@ -25,6 +25,10 @@ _PURPOSE = "Comparing models"
 _OUTSIDE = 1e-9  # a column with less of its norm outside a span, beyond its rounding, lies in it
 
 
+class SameSpan(RegkitError):
+    """Each model is nested in the other."""
+
+
 def _labels(fit: Fit, terms: Sequence[Sequence[int]]) -> set[frozenset[str]]:
     return {frozenset(fit.design.formula.expressions[i].label for i in term) for term in terms}
 
@@ -144,7 +148,7 @@ def nested_test(small: Fit, large: Fit, largest: Fit) -> Joint:
     shared = order is None and _shares_columns(small, large)
     found = None if shared else _by_projection(small, large, order, every_column=robust)
     if not count:
-        raise RegkitError("The two models span the same columns, so there is nothing to test.")
+        raise SameSpan("The two models span the same columns, so there is nothing to test.")
     if not robust:
         return classical_test(largest, max(small.deviance - large.deviance, 0.0), count)
     if found is None:

@@ -75,7 +75,7 @@ def linear_predictor(fit: Fit, rows: Rows, quiet: bool = False) -> Array:
             f"({listing(map(rows.label, unknown[:5]), quote=False)}), which is NaN: such rows have "
             "a combination of values that the fitted rows never separate or never have."
         )
-    return values
+    return fit.with_groups(rows, values)
 
 
 def new_rows(fit: Fit, table: Table) -> Rows:
@@ -94,7 +94,7 @@ def on_new_data(
     if isinstance(data, pd.Series):
         data = data.to_dict() if data.name not in predictors else data.to_frame()
     required = [name for name in predictors if name not in fit.design.defaults]
-    optional = [*needs, *predictors, fit.source.reader.weights or ""]
+    optional = [*needs, *predictors, *fit.other_columns, fit.source.reader.weights or ""]
     return map_table(data, OnTable(fit, function), required, optional, like)
 
 

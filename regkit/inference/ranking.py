@@ -19,6 +19,7 @@ def ranking(fits: Sequence[Fit], names: Sequence[str], criterion: str) -> pd.Dat
             "Some of the likelihoods are probabilities and some are densities, so they cannot be "
             "compared. Rank each kind by itself, or compare them with cross_validate."
         )
+    fits = [fit.for_ranking for fit in fits]
     table = pd.DataFrame([fit.statistics for fit in fits], names).reindex(
         columns=["df", "llf", "aic", "bic"]
     )

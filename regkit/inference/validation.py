@@ -99,9 +99,8 @@ def score(fit: Fit, data: Any, weights: Any) -> pd.Series:
     table, name = open_table(data), None
     if weights is not None:
         table, name = table.attach(weights, "weights")
-    found = reduce_table(
-        table, OnTable(fit, partial(_new_errors, name)), [*fit.design.formula.columns, name or ""]
-    )
+    needs = [*fit.design.formula.columns, *fit.other_columns, name or ""]
+    found = reduce_table(table, OnTable(fit, partial(_new_errors, name)), needs)
     for message in _unscored(fit, found):
         warn(message)
     if not found.count:

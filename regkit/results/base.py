@@ -63,6 +63,7 @@ class Result:
 
     _kinds: ClassVar[list[type["Result"]]] = []
     _holders: ClassVar[str] = ""  # who has this class's members, for those that ask in vain
+    _comparison: ClassVar[Any] = None  # what `compare` makes of a chain that has such a result
 
     def __init__(self, fit: Fit, model: Any = None) -> None:
         self._fit, self._model = fit, model

@@ -27,7 +27,7 @@ def _digest(model: Any) -> str:
 def save(fit: Fit, path: str | os.PathLike[str]) -> None:
     fit = fit.for_saving()
     try:
-        model = {"design": saved_design(fit.design), **Writing().record(fit)}
+        model = {"design": saved_design(fit.design), **Writing(fit.design).record(fit)}
     except TypeError as error:
         raise RegkitError(
             f"A model file cannot hold what the formula learned from the data ({error}). Compute "
@@ -101,7 +101,7 @@ def load(path: str | os.PathLike[str], functions: Mapping[str, Any]) -> Fit:
         if document["version"] not in (1, VERSION) or document["sha256"] != _digest(model):
             raise ValueError("its content does not match its checksum")
         model = migrated(model) if document["version"] == 1 else model
-        fit = Reading(loaded_design(model.pop("design"), functions)).value(model)
+        fit = Reading(loaded_design(model.pop("design"), functions), functions).value(model)
         _check_shapes(fit)
         return fit
     except RegkitError:

@@ -13,6 +13,7 @@ from regkit.errors import RegkitError
 from regkit.formula.design import Design
 from regkit.links import Link
 from regkit.records import Record
+from regkit.storage.design import loaded_design, saved_design
 from regkit.storage.values import decode, encode
 
 
@@ -50,7 +51,8 @@ def _conforms(value: object, hint: Any) -> bool:
 class Writing:
     """A record that is met twice is written once, and then named by its place in the order."""
 
-    def __init__(self) -> None:
+    def __init__(self, design: Design) -> None:
+        self._design = design  # the model's own, which the file holds once
         self._places: dict[int, int] = {}
 
     def record(self, record: Record) -> dict[str, Any]:
@@ -68,26 +70,34 @@ class Writing:
         empty = (f for f in dataclasses.fields(kind) if f.default in (None, ()))
         absent = {f.name for f in empty if getattr(record, f.name) is f.default}
         values = {name: getattr(record, name) for name in _fields(kind) if name not in absent}
-        written = {name: self._value(v) for name, v in values.items() if not isinstance(v, Design)}
+        written = {name: self._value(v) for name, v in values.items() if v is not self._design}
         self._places[id(record)] = len(self._places)
         return {"record": kind.__name__, **written}
 
     def _value(self, value: object) -> Any:
+        if isinstance(value, Design):
+            return {"design": saved_design(value)}
+        if isinstance(value, tuple):
+            return {"tuple": [self._value(item) for item in value]}
         return self.record(value) if isinstance(value, Record) else encode(value)
 
 
 class Reading:
-    def __init__(self, design: Design) -> None:
-        self._design, self._records = design, list[Record]()
+    def __init__(self, design: Design, functions: Mapping[str, object] | None = None) -> None:
+        self._design, self._records, self._functions = design, list[Record](), functions or {}
 
     def value(self, saved: Any) -> Any:
+        if isinstance(saved, dict) and saved.keys() == {"design"}:
+            return loaded_design(saved["design"], self._functions)
+        if isinstance(saved, dict) and saved.keys() == {"tuple"}:
+            return tuple(map(self.value, saved["tuple"]))
         if not (isinstance(saved, dict) and "record" in saved):
             return decode(saved)
         if isinstance(saved["record"], int):
             return self._records[saved["record"]]
         kind: Any = Record.kinds[saved["record"]]
         values = {name: self.value(part) for name, part in saved.items() if name != "record"}
-        values |= {name: self._design for name, hint in _fields(kind).items() if hint is Design}
+        values = {n: self._design for n, hint in _fields(kind).items() if hint is Design} | values
         for name, value in values.items():
             if not _conforms(value, _fields(kind)[name]):
                 raise TypeError(f"its {name} has the wrong type")
