@@ -123,7 +123,7 @@ def _label(row: Array, value: float, names: Sequence[str]) -> str:
 
 def read_hypothesis(fit: Fit, given: Any) -> Hypothesis:
     """From text, a list of texts, a matrix, or a pair of a matrix and its values."""
-    names, aliased = fit.names, fit.root.aliased
+    names, aliased = fit.names, np.flatnonzero(np.isnan(fit.params))
     texts = [given] if isinstance(given, str) else given
     if isinstance(texts, list | tuple) and texts and all(isinstance(text, str) for text in texts):
         rows = np.array([row for text in texts for row in _equations(text, names)]).reshape(
@@ -149,8 +149,8 @@ def read_hypothesis(fit: Fit, given: Any) -> Hypothesis:
         raise RegkitError("Each restriction must involve a coefficient, with finite numbers.")
     if involved := [names[j] for j in aliased if matrix[:, j].any()]:
         raise RegkitError(
-            f"{listing(involved)} is collinear with other columns and has no estimate to test. "
-            "Leave it out of the hypothesis."
+            f"{listing(involved)} is collinear with other columns or separates the response, and "
+            "has no estimate to test. Leave it out of the hypothesis."
         )
     return Hypothesis(matrix, values, [_label(*pair, names) for pair in zip(matrix, values)])
 

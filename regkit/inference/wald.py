@@ -59,7 +59,7 @@ def standard_errors(fit: Fit, loadings: Array) -> Array:
 
 def coefficient_errors(fit: Fit) -> Array:
     errors = standard_errors(fit, fit.root.loadings)
-    errors[fit.root.aliased] = np.nan
+    errors[np.isnan(fit.params)] = np.nan
     return errors
 
 
@@ -278,7 +278,7 @@ def covariance_warnings(fit: Fit) -> tuple[str, ...]:
     if not fit.dispersion > 0:
         return ()
     found, names, overall = [], fit.names, _overall(fit, _wald)
-    undefined = np.setdiff1d(np.flatnonzero(np.isnan(coefficient_errors(fit))), fit.root.aliased)
+    undefined = np.flatnonzero(np.isnan(coefficient_errors(fit)) & ~np.isnan(fit.params))
     if len(undefined) and covariance_of(fit).unmeasured is None:
         found.append(
             f"The robust variance of {listing([names[j] for j in undefined], quote=False)} is zero "

@@ -27,7 +27,8 @@ from regkit.sample.time import RepeatedTime, run_labels, timeline
 def _pairs(fit: LinearFit, time: Any, group: Any) -> tuple[Array, Array]:
     """Each row that directly follows another, and that other row."""
     rows = fit.rows
-    if time is not None or group is not None or (fit.rho is None and rows.table.times is not None):
+    ordered = rows.table.times is not None or rows.table.panel is not None
+    if time is not None or group is not None or (fit.rho is None and ordered):
         names = []
         for value, role in ((time, "time"), (group, "group")):
             rows, name = (rows, None) if value is None else rows.attach(value, role)
@@ -254,7 +255,7 @@ def examine(fit: LinearFit, time: Any, group: Any) -> Checks:
     if fit.weights is not None or fit.correlated:
         notes.append("The tests use the residuals after weighting or whitening.")
     if not it.links and fit.rows.table.times is not None:
-        notes.append("Dates repeat in the index, so to test for autocorrelation give group=.")
+        notes.append("Times repeat, so to test for autocorrelation give group=.")
     if it.exact:
         notes.append(
             f"Row {listing(it.exact)} has leverage 1: it alone decides a coefficient, so no check "
