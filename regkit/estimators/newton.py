@@ -89,7 +89,16 @@ class Step(NamedTuple):
     def size(self) -> float:
         triangle = self.solution.triangle
         squares = np.square(triangle.matrix[:, :-1] @ self.at.shifted).sum()
-        return float(squares + self.unit * triangle.weight)
+        return float(squares + self.unit * self.weight)
+
+    @property
+    def weight(self) -> float:
+        """The sum of the rows' curvatures."""
+        if self.solution.predictor.absorbed is None:
+            return self.solution.triangle.weight
+        absorption = self.solution.sample.in_memory("This").absorption
+        assert absorption is not None
+        return float(absorption.totals[0].sum())
 
     @property
     def reach(self) -> float:
