@@ -6,7 +6,7 @@ response. Its leading rows are thus what the instruments explain, and the rest w
 
 import math
 from dataclasses import dataclass, replace
-from typing import NoReturn, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 import pandas as pd
@@ -120,6 +120,8 @@ class InstrumentalFit(Fit):
     # Set for saving, where a robust covariance would need the rows.
     saved_tests: pd.DataFrame | None = None
     saved_reduced_form: ReducedForm | None = None
+
+    headline = ("first_stage_f",)  # R² says little of a fit that does not minimise it
 
     @property
     def spans_constant(self) -> bool:
@@ -309,7 +311,8 @@ def _kappa(stages: Stages, plain: LinearFit) -> float:
 
 def instrumental(sample: Sample, roles: Roles, liml: bool) -> InstrumentalFit:
     design, joint = _structural(sample.design, roles), absorbed(sample)
-    plain = least_squares(narrowed(joint, design))  # for what no estimator changes
+    own: Any = narrowed(joint, design)
+    plain = least_squares(own)  # for what no estimator changes
     stages, warnings = _stages(joint, roles, plain.root.kept)
     projected, directions = _second_stage(stages, plain.root)
     kappa = _kappa(stages, plain) if liml else 1.0
@@ -318,7 +321,7 @@ def instrumental(sample: Sample, roles: Roles, liml: bool) -> InstrumentalFit:
     ssr = plain.ssr and float(np.square(plain.root.matrix @ residual).sum())
     if effects is not None:
         raw = design.coding.to_raw(residual[:-1], 1.0)
-        effects = replace(effects, values=[part @ raw for part in plain.rows.level_effects])
+        effects = replace(effects, values=[part @ raw for part in own.level_effects])
     instruments = map(sample.design.formula.label, roles.split(sample.design.formula)[1])
     details = (
         ("Endogenous", listing(stages.endogenous_names, 10, quote=False)),

@@ -70,8 +70,14 @@ class IVResult(InferenceResult):
         return instrument_tests(self._scorable)
 
     @cached_property
-    def _reduced_form(self) -> ReducedForm:
-        return anderson_rubin.reduced_form(self._verified)
+    def _reduced_form(self) -> ReducedForm | None:
+        needed = is_robust(self._fit) and len(self._fit.stages.endogenous) == 1
+        return anderson_rubin.reduced_form(self._verified) if needed else None
+
+    @property
+    def _reported(self) -> Fit:
+        strength = float(self._tests.at["first_stage", "statistic"])
+        return replace(self._fit, measures={"first_stage_f": strength})
 
     @cached_property
     def _first_stage(self) -> dict[str, Result]:
@@ -125,7 +131,7 @@ class IVResult(InferenceResult):
             return AndersonRubin(fit, null, test, None, alpha)
         if not is_robust(fit):
             test, found = anderson_rubin.classical(fit, names.index(name), first, alpha)
-        elif names[1:]:
+        elif self._reduced_form is None:
             raise RegkitError(
                 "The test of one endogenous column among several holds only with classical "
                 "errors. Leave column out to test them jointly, or use "
@@ -175,6 +181,5 @@ class IVResult(InferenceResult):
         """
         fit = self._fit
         if is_robust(fit):
-            form = self._reduced_form if len(fit.stages.endogenous) == 1 else None
-            fit = replace(fit, saved_tests=self._tests, saved_reduced_form=form)
+            fit = replace(fit, saved_tests=self._tests, saved_reduced_form=self._reduced_form)
         files.save(fit, path)

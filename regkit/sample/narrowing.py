@@ -42,15 +42,14 @@ def _carry_sums(sample: Sample, part: Any, places: Array) -> None:
 def narrowed(sample: Sample, design: Design) -> Sample:
     """The sample under a design that has its response and some of its pieces."""
     places = _raw_places(design, sample.design, sample.design.layout.response)
-    if not design.formula.absorbed:
-        part = sample.with_design(design)
-    else:
-        rows = sample.in_memory("Absorbing effects")
-        assert rows.noise is not None
-        part = rows.changed().with_design(design)
-        part.absorbed_levels, part.absorption = rows.absorbed_levels, rows.absorption
-        part.level_effects = [np.asfortranarray(e[:, places]) for e in rows.level_effects]
-        part.noise, part.response_sums = rows.noise[places], rows.response_sums
+    part: Any = copy.copy(sample)
+    part.design = design
+    if isinstance(sample, Rows):
+        values = dict(zip(map(id, sample.design.variables), sample.values))
+        part.values = [values[id(variable)] for variable in design.variables]
+    if sample.noise is not None:  # the effects on each column do not depend on the others
+        part.level_effects = [effects[:, places] for effects in part.level_effects]
+        part.noise = sample.noise[places]
     _carry_sums(sample, part, places)
     return part
 
