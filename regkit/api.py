@@ -238,7 +238,7 @@ def table(
         )
     models, names = _named(results, names)
     return side_by_side(
-        [result._fit for result in models], names, keep=keep, drop=drop, order=order, rename=rename,
+        [r._reported for r in models], names, keep=keep, drop=drop, order=order, rename=rename,
         labels=Labels(labels), cells=Cells(stars or (), digits, under, alpha, exponentiate),
         statistics=statistics, extra=extra or {}, headers=headers, notes=notes, title=title,
     )  # fmt: skip

@@ -24,6 +24,7 @@ MEASURES: dict[str, tuple[str, Callable[[float], str]]] = {
     "llr": ("LR chi2", fixed),
     "llr_pvalue": ("p-value of LR", probability),
     "scale": ("Robust scale", number),
+    "first_stage_f": ("First-stage F", fixed),
     "dispersion": ("Dispersion", number),
 }
 

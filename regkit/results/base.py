@@ -107,6 +107,11 @@ class Result:
         self._fit.source.verify()
         return self._fit
 
+    @property
+    def _reported(self) -> Fit:
+        """The fit for tables, with any measures that are worked out on first use."""
+        return self._fit
+
     def _announced(self, already: Sequence[str] = ()) -> Self:
         for message in all_warnings(self._fit):
             if message not in already:
@@ -351,7 +356,7 @@ class Result:
         >>> int(full.glance().loc[0, "nobs"])
         200
         """
-        return frames.glance(self._fit)
+        return frames.glance(self._reported)
 
     def _row_measures(self, fit: Any) -> dict[str, Array]:
         fitted = _means(fit)
