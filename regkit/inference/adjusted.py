@@ -14,6 +14,7 @@ from regkit.fit import Fit
 from regkit.inference.delta import estimate_frame, estimated, through_link, with_outcomes
 from regkit.inference.distributions import range_critical, range_pvalue, t_critical
 from regkit.inference.grid import Grid
+from regkit.inference.outcomes import probability_interval
 
 _MOST_PAIRS = 200_000
 
@@ -25,6 +26,9 @@ def mean_frame(fit: Fit, grid: Grid, alpha: float) -> pd.DataFrame:
         table = estimate_frame(
             fit, *through_link(fit, index, grid.columns), with_outcomes(fit, grid.index), alpha
         )
+        if "std_error" in table:
+            chance, high = table["estimate"].to_numpy(), table["conf_high"].to_numpy()
+            table["conf_low"], table["conf_high"] = probability_interval(chance, high - chance)
     else:
         table = estimate_frame(fit, index, grid.columns, grid.index, alpha)
         if "std_error" in table:

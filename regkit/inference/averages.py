@@ -9,11 +9,14 @@ from regkit.arrays import Array
 from regkit.fit import Fit
 from regkit.formula.design import Design
 from regkit.formula.variables import Values
-from regkit.linalg.block import Dummies, level_sums
+from regkit.inference.prediction import disputed
+from regkit.linalg.block import Block, Dummies, level_sums
 from regkit.runtime import cached_property
 from regkit.sample.derivatives import derivatives
 from regkit.sample.rows import Rows
 from regkit.sample.scanning import Batch
+
+_CELLS = 100_000  # of slopes at a time, where a row has one for each outcome and index
 
 
 def raw_columns(design: Design, variable: int) -> list[int]:
@@ -49,10 +52,11 @@ class Sums:
     ) -> Array:
         """`function` gives a batch's quantities, and its columns' multipliers in the gradient."""
 
-        def sums(batch: Batch) -> Array:
-            count = len(batch.columns)
-            values, slopes = function(batch)
-            slopes = slopes.reshape(count, -1)
+        def sums(where: slice, block: Block) -> Array:
+            batch, count = Batch(rows, where, block), len(block)
+            values, slopes = (np.reshape(part, (count, -1)) for part in function(batch))
+            if (counts := batch.frequencies) is not None:
+                values, slopes = values * counts[:, None], slopes * counts[:, None]
             products = batch.columns.cross(slopes)
             if swept and (absorption := self.rows.absorption) and not self.link.is_linear:
                 # The absorbed effects move against the coefficients.
@@ -61,16 +65,20 @@ class Sums:
                 ):
                     products -= effects.T @ level_sums(Dummies(0, size, codes[batch.where]), slopes)
             gradients = products.T.reshape(-1, self.width * len(products))
-            return np.column_stack([np.reshape(values, (count, -1)).sum(axis=0), gradients])
+            return np.column_stack([values.sum(axis=0), gradients])
 
-        return rows.sum(sums)
+        cells = len(self.link.outcomes) * self.width
+        return rows.total(sums, cells and _CELLS // cells, plain=True)
 
     def mean(self, changes: dict[int, Values]) -> Array:
         def means(batch: Batch) -> tuple[Array, Array]:
             index = batch.index(self.predictor)
             return self.link.mean(index), self.link.slope(index)
 
-        return self._total(self._with(changes, self.rows.shift), means)
+        rows = self._with(changes, self.rows.shift)
+        return self._total(rows, means) * (
+            np.nan if disputed(self.fit, rows.linear_index).any() else 1
+        )
 
     @cached_property
     def predictor(self) -> Any:
@@ -99,7 +107,7 @@ class Sums:
     @cached_property
     def _unit_moves(self) -> Array:
         if self.link.is_linear:
-            return self.rows.count * np.eye(1, 1 + len(self.raw))[None]
+            return self.rows.nobs * np.eye(1, 1 + len(self.raw))[None]
         return np.array([self._bending(lambda _, unit=unit: unit) for unit in np.eye(self.width)])  # type: ignore[misc]
 
     def column(self, place: int) -> Array:
@@ -130,7 +138,8 @@ class Sums:
             )
             sums = sums + found * np.append(0, np.tile(own, self.width))
         if self.link.is_linear:
-            sums = sums + moves.sum() * np.eye(1, 1 + len(self.raw))
+            total = self.rows.nobs * np.average(moves[:, 0], weights=self.rows.frequencies)
+            sums = sums + total * np.eye(1, 1 + len(self.raw))
         else:
             sums = sums + self._bending(moves.__getitem__)
         return np.vstack([sums, np.pad(sloped, (0, sums.shape[1] - len(sloped)))])

@@ -15,20 +15,20 @@ from regkit.linalg.factor import squared_norms
 
 def estimated(fit: Fit, values: Array, gradients: Array, index: pd.Index) -> Estimates:
     """`gradients` has a row for each value, in the coefficients of the shifted columns."""
-    values = values.copy()
+    unknown = np.isnan(values)
     if (null := null_direction(fit)) is not None:
         # Gradients are measured in units of their columns, so that no column's units matter.
         norms = np.sqrt(squared_norms(fit.root.matrix.T))[:-1]
         norms = np.where(norms > 0, norms, fit.nobs**0.5 / np.maximum(np.abs(null[0]), 1e-300))
         size = np.abs(gradients / norms).max(axis=1) * np.abs(null[0] * norms).max()
         rounding = 1e-6 * np.abs(gradients) @ np.abs(null[0]) + 1e-11 * size
-        unknown = np.abs(gradients @ null[0]) > rounding
-        values[unknown] = np.nan
-        if unknown.any():
-            warn(
-                f"The data cannot identify {listing(index[unknown])}, because of collinear columns "
-                "or empty cells; the estimate is NaN."
-            )
+        unknown |= np.abs(gradients @ null[0]) > rounding
+    if unknown.any():
+        warn(
+            f"The data cannot identify {listing(index[unknown])}, because of collinear columns, "
+            "empty cells or separation; the estimate is NaN."
+        )
+    values = np.where(unknown, np.nan, values)
     return combinations(fit, values, gradients @ fit.root.basis)
 
 

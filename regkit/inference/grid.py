@@ -16,6 +16,8 @@ from regkit.data.table import DictTable
 from regkit.errors import RegkitError
 from regkit.fit import Fit
 from regkit.inference.delta import check_columns
+from regkit.inference.prediction import disputed
+from regkit.sample.predictor import Predictor
 from regkit.sample.profiles import is_categorical, observed_pairs, profiles, regressor_columns
 from regkit.sample.rows import Rows
 
@@ -71,7 +73,12 @@ class Grid:
 
     @property
     def linear_index(self) -> Array:
-        return ((self.columns @ self.fit.predictor.shifted).T + self.known).T
+        def index_of(predictor: Predictor) -> Array:
+            return ((self.columns @ predictor.shifted).T + self.known).T
+
+        index = index_of(self.fit.predictor)
+        index[disputed(self.fit, index_of)] = np.nan
+        return index
 
     def _nests(self, names: list[str]) -> dict[tuple[str, str], Array]:
         """For each factor and one that it is nested in: which of their values occur together.
@@ -80,7 +87,7 @@ class Grid:
         only beside the other. Either way some combinations are missing, so columns are collinear.
         """
         fit, formula, found = self.fit, self.fit.design.formula, {}
-        if fit.sampling is not None and not len(fit.sampling.root.aliased):
+        if fit.sampling is not None and not np.isnan(fit.one_index.params).any():
             return {}
         terms = [
             {name for i in term for name in formula.expressions[i].columns}

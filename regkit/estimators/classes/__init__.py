@@ -1,0 +1,1 @@
+"""Models of a response that falls into classes, ordered or not."""
