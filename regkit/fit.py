@@ -10,6 +10,7 @@ from typing import Any, ClassVar, NoReturn, Self, TypeVar
 import numpy as np
 import pandas as pd
 
+from regkit import limits
 from regkit.arrays import Array
 from regkit.errors import RegkitError, Unavailable
 from regkit.formula.design import Design
@@ -19,7 +20,7 @@ from regkit.linalg.reference import Reference
 from regkit.links import Link
 from regkit.records import Record
 from regkit.runtime import cached_property
-from regkit.sample.predictor import FixedEffects, Predictor
+from regkit.sample.predictor import EffectSums, FixedEffects, Predictor
 from regkit.sample.protocol import Sample
 from regkit.sample.reader import Ledger, Reader
 from regkit.sample.rows import Rows
@@ -452,8 +453,8 @@ class Fit(Record):
         if isinstance(source, SavedRows):
             return self
         if effects is not None:
-            assert self.rows.absorption is not None
-            effects = replace(effects, null=self.rows.absorption.null_effects)
+            assert source.absorption is not None
+            effects = replace(effects, null=source.absorption.null_effects)
         reader = source.reader
         return replace(
             self,
@@ -476,8 +477,24 @@ class Fit(Record):
             covariance = replace(covariance, reference=covariance.reference.for_saving())
         if search and search.selection:
             search = replace(search, selection=search.selection.for_saving(self))
+        fit, classical = self, covariance is not None and covariance.inner is None
+        if self.absorbed and classical and not isinstance(self.source, SavedRows):
+            fit = self.with_effect_sums(limits.SAVED_EFFECT_SUMS)
         return replace(
-            self.without_rows(), covariance=covariance, search=search, saved_mean=self.response_mean
+            fit.without_rows(), covariance=covariance, search=search, saved_mean=self.response_mean
+        )
+
+    def with_effect_sums(self, most: float = math.inf) -> Self:
+        """With what the variance of absorbed effects is made from, if that is at `most` so long."""
+        sample = self.sample("An interval under these absorbed effects")
+        effects, equations = self.absorbed, sample.absorption
+        assert effects is not None and equations is not None
+        pairs = sum(table.nnz for table in equations.tables.values())
+        if pairs + sum(equations.widths) * (self.root.rank + 1) > most:
+            return self
+        sums = EffectSums.of(equations, [part @ self.to_basis for part in sample.level_effects])
+        return replace(
+            self, predictor=replace(self.predictor, absorbed=replace(effects, sums=sums))
         )
 
     def reduce(

@@ -21,6 +21,8 @@ ABSORBED_DENSE = 5_000
 CROSSED = 6_000
 RANDOM = 30
 GROUP_CELLS = CELLS // 2
+# The numbers that a model file spends on intervals for predictions under absorbed effects.
+SAVED_EFFECT_SUMS = 1_000_000
 # Best subset: candidate terms, or more of them if the models are small; their columns; and the
 # subsets to try one by one where there are too few rows for bounds to help.
 SUBSET_TERMS = 60

@@ -7,7 +7,7 @@ from support import R, close, quietly, refuses, warns
 
 import regkit as rk
 from regkit import limits
-from regkit.linalg import absorption
+from regkit.linalg import equations
 
 
 @pytest.mark.parametrize("effects", R["fixest"])
@@ -89,8 +89,6 @@ def test_predictions_across_islands_are_not_identified():
     assert predicted.isna().tolist() == [False, True]
     with refuses("level 99"):
         result.predict({"x": 0, "worker": 99, "firm": 2})
-    with refuses("no intervals"):
-        result.get_prediction()
 
 
 def test_a_swallowed_regressor_is_named(panel):
@@ -133,7 +131,7 @@ def test_a_poorly_connected_panel():
 
 
 def test_failure_to_converge_is_an_error(monkeypatch):
-    monkeypatch.setattr(absorption, "MOST_ITERATIONS", 1)
+    monkeypatch.setattr(equations, "MOST_ITERATIONS", 1)
     with refuses("did not converge"):
         rk.OLS("y ~ x | worker + firm", chain(300)).fit()
 

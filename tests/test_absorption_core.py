@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy import linalg
 
-from regkit.linalg import absorption
+from regkit.linalg import equations
 from regkit.linalg.absorption import Absorption
 
 
@@ -59,7 +59,7 @@ def sweep_error(seed, factors, decades, **shape):
 @pytest.mark.parametrize("factors", [2, 3, 5])
 def test_panels_with_several_components(monkeypatch, factors, decades, error, factoring):
     if not factoring:
-        monkeypatch.setattr(absorption, "_DIRECT_LEVELS", 0)
+        monkeypatch.setattr(equations, "_DIRECT_LEVELS", 0)
     assert max(sweep_error(seed, factors, decades) for seed in range(4)) < error
 
 

@@ -141,7 +141,6 @@ def test_what_needs_all_rows_is_refused(frame):
     for call in (
         lambda: rk.GLS("y ~ x", frame, sigma=np.eye(1200)),
         rk.GLS("y ~ x", frame, sigma=rk.AR1()).fit,
-        rk.OLS("y ~ x | g", frame).fit,
         rk.OLS("y ~ I(x - x.mean())", frame).fit,
         result.diagnose,
         lambda: result.get_robustcov_results("HAC"),

@@ -5,33 +5,55 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 
+from regkit.arrays import Array
 from regkit.fit import Covariance, Fit
-from regkit.inference.fixed_effects import absorption_of
+from regkit.inference.fixed_effects import absorption_of, singleton_count
 from regkit.inference.lone_clusters import with_lone_clusters
-from regkit.inference.scores import PURPOSE, Scores, informative_rows
+from regkit.inference.scores import PURPOSE, Scores
 from regkit.linalg.absorption import Absorption
 from regkit.linalg.block import gram
-from regkit.sample.groups import add_each, group_sums
-from regkit.sample.labels import check_clusters, crossed, group_codes, is_nested
+from regkit.linalg.equations import Tabulated
+from regkit.sample.groups import GroupSums, Homes, add_each, group_sums, grouping
+from regkit.sample.labels import check_clusters
 
 
-def _cluster_sums(names: Sequence[str], fit: Fit) -> list[Any]:
-    """The summed scores of each dimension and of their intersection; then the rows that the
-    model fits exactly."""
-    scores, dimensions = Scores(fit), [[name] for name in names] + [list(names)] * (len(names) - 1)
-    return [*(group_sums(fit.rows, some, scores.of) for some in dimensions), scores.exact_rows]
+def _dimensions(names: Sequence[str]) -> list[Sequence[str]]:
+    return [[name] for name in names] + [names] * (len(names) - 1)
+
+
+def _informative(fit: Fit, singletons: int) -> slice | Array:
+    return np.flatnonzero(~absorption_of(fit).singletons) if singletons else slice(None)
+
+
+def _cluster_sums(names: Sequence[str], singletons: int, fit: Fit) -> list[Any]:
+    """The rows that the model may fit exactly, and the summed scores of each dimension and of their
+    intersection. Then, without any `singletons`, each one's rows, and where absorbed levels lie."""
+    scores, dimensions = Scores(fit), _dimensions(names)
+    sums = [group_sums(fit.rows, some, scores.of) for some in dimensions]
+    homes, kept = list[Homes](), _informative(fit, singletons)
+    for some in dimensions if fit.absorbed else ():
+        groups, levels = grouping(fit.rows, some)
+        if singletons:
+            sums.append(GroupSums(np.bincount(groups[kept], minlength=len(levels[0])), levels))
+        if not some[1:]:
+            factors = zip(absorption_of(fit).codes, absorption_of(fit).sizes)
+            homes += [Homes.of(codes[kept], size, groups[kept], levels) for codes, size in factors]
+    return [scores.exact_rows, *sums, *homes]
 
 
 def clustered(fit: Fit, groups: Sequence[str], use_correction: bool = True) -> Covariance:
-    scores = Scores(fit)
-    *grouped, exact = fit.reduce(PURPOSE, partial(_cluster_sums, groups), add_each, groups)
-    sums = [part.sums for part in grouped]
-    counts, nobs, df = [part.shape[0] for part in sums], fit.nobs, fit.df
-    if fit.absorbed:
-        counts, nobs, df = _absorbed_counts(fit, groups, counts)
+    scores, singletons, ways = Scores(fit), singleton_count(fit), len(_dimensions(groups))
+    exact, *parts = fit.reduce(
+        PURPOSE, partial(_cluster_sums, groups, singletons), add_each, groups
+    )
+    sums = [part.sums for part in parts[:ways]]
+    counts = [part.shape[0] for part in sums]
+    if singletons:
+        counts = [int(np.count_nonzero(part.sums)) for part in parts[ways : 2 * ways]]
+    homes = [part for part in parts if isinstance(part, Homes)]
+    nobs, df = fit.nobs - singletons, fit.df - singletons - _nested_rank(fit, homes, singletons)
     check_clusters(groups, counts)
     squares = [(part.T @ part).toarray() if sparse.issparse(part) else gram(part) for part in sums]
     meat = np.zeros((scores.width, scores.width))
@@ -42,25 +64,20 @@ def clustered(fit: Fit, groups: Sequence[str], use_correction: bool = True) -> C
     by = " and ".join(f"{name} ({count:,})" for name, count in zip(groups, counts))
     covariance = scores.covariance(f"clustered by {by}", meat, exact, clusters=min(counts))
     inners = list(map(scores.in_basis, squares[:2])) if groups[1:] else [covariance.inner]
-    return with_lone_clusters(fit, covariance, dict(zip(groups, inners)))
+    return with_lone_clusters(fit, covariance, dict(zip(groups, inners)), parts)
 
 
-def _absorbed_counts(
-    fit: Fit, groups: Sequence[str], counts: list[int]
-) -> tuple[list[int], int, float]:
-    """Clusters, rows and parameters, without singletons or effects nested in the clusters."""
-    absorption, informative = absorption_of(fit), informative_rows(fit)
-    clusters = [group_codes(fit.rows, name, "cluster label")[0] for name in groups]
-    effects, nobs = absorption.codes, fit.nobs
-    if informative is not None and len(informative):
-        clusters, effects = (
-            [pd.factorize(c[informative])[0] for c in part] for part in (clusters, effects)
-        )
-        every = [*clusters, crossed(*clusters)] if clusters[1:] else clusters
-        counts, nobs = [int(c.max()) + 1 for c in every], len(informative)
-    nested = [codes for codes in effects if any(is_nested(codes, outer) for outer in clusters)]
-    df = fit.df - (fit.nobs - nobs)
-    if nested:
-        sizes = [int(codes.max()) + 1 for codes in nested]
-        df -= (Absorption(nested, sizes, None).rank[0] if nested[1:] else sizes[0]) - 1
-    return counts, nobs, df
+def _nested_tables(factors: Sequence[int], singletons: int, fit: Fit) -> Tabulated:
+    absorption, kept = absorption_of(fit), _informative(fit, singletons)
+    codes = [absorption.codes[i][kept] for i in factors]
+    return Tabulated.of(Absorption(codes, [absorption.sizes[i] for i in factors], None))
+
+
+def _nested_rank(fit: Fit, homes: Sequence[Homes], singletons: int) -> int:
+    """The parameters that the correction leaves out, as fixest does: constants of levels that lie
+    within clusters, but for one. Their slopes count."""
+    factors = len(fit.design.formula.absorbed)
+    nested = {n % factors: home.places for n, home in enumerate(homes) if home.places is not None}
+    if len(nested) > 1:
+        return fit.reduce(PURPOSE, partial(_nested_tables, list(nested), singletons)).rank[0] - 1
+    return sum(int(np.count_nonzero(places >= 0)) - 1 for places in nested.values())

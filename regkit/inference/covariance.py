@@ -13,10 +13,10 @@ from regkit.errors import RegkitError, check_choice, listing
 from regkit.fit import Covariance, Fit
 from regkit.inference.clusters import clustered
 from regkit.inference.cr2 import bell_mccaffrey
-from regkit.inference.fixed_effects import absorption_of
+from regkit.inference.fixed_effects import absorption_of, singleton_count
 from regkit.inference.hac import driscoll_kraay, newey_west
 from regkit.inference.projection import quadratic_form
-from regkit.inference.scores import PURPOSE, Scores, informative_rows
+from regkit.inference.scores import PURPOSE, ExactRow, Scores
 from regkit.inference.wald import covariance_warnings
 from regkit.linalg.moments import cross_products
 from regkit.sample.groups import add_each
@@ -122,7 +122,7 @@ def _dimensions(groups: Any, kind: str, table: Any) -> list[Any]:
     return found
 
 
-def _row_meat(power: int, fit: Fit) -> tuple[Array, list[tuple[str, Array]]]:
+def _row_meat(power: int, fit: Fit) -> tuple[Array, list[ExactRow]]:
     rows, scores = fit.rows, Scores(fit)
     leverage = quadratic_form(fit, rows.count, scores=True) if power else None
     if power and fit.absorbed:
@@ -139,8 +139,5 @@ def _heteroskedastic(fit: Fit, kind: str) -> Covariance:
     of_rows = partial(_row_meat, {"HC2": 1, "HC3": 2}.get(kind, 0))
     meat, exact = fit.reduce(PURPOSE, of_rows, add_each)
     if kind == "HC1" and fit.df_resid > 0:
-        informative = informative_rows(fit)
-        meat *= (
-            fit.nobs - (0 if informative is None else fit.rows.count - len(informative))
-        ) / fit.df_resid
+        meat *= (fit.nobs - singleton_count(fit)) / fit.df_resid
     return Scores(fit).covariance(f"{kind}, robust to unequal variance", meat, exact)

@@ -64,9 +64,8 @@ def with_outcomes(fit: Fit, index: pd.Index) -> pd.Index:
 
 def absorbed_columns(fit: Fit) -> set[str]:
     formula = fit.design.formula
-    return {
-        name for term in formula.absorbed for i in term for name in formula.expressions[i].columns
-    }
+    terms = formula.absorbed + formula.slopes
+    return {name for term in terms for i in term for name in formula.expressions[i].columns}
 
 
 def check_columns(fit: Fit, names: str | Sequence[str], known: Sequence[str]) -> list[str]:

@@ -1,14 +1,23 @@
 """Absorbed effects by level, and for any rows."""
 
 from collections.abc import Sequence
+from itertools import repeat
 
 import numpy as np
 import pandas as pd
 
 from regkit.arrays import Array
+from regkit.errors import warn
 from regkit.fit import Fit
+from regkit.formula.parsing import Formula
 from regkit.linalg.absorption import Absorption
+from regkit.linalg.block import Block
+from regkit.linalg.equations import Equations
+from regkit.linalg.factor import squared_norms
 from regkit.sample.rows import Rows
+
+# Effects of size 1 that cancel in the fitted rows do so this nearly in a row that those identify.
+_CANCELLED = 1e-5
 
 
 def absorption_of(fit: Fit) -> Absorption:
@@ -16,43 +25,107 @@ def absorption_of(fit: Fit) -> Absorption:
     return fit.rows.absorption
 
 
+def equations_of(fit: Fit) -> Equations:
+    """What is known of the effects by level, wherever the rows live."""
+    found = fit.sample("This").absorption
+    assert found is not None
+    return found
+
+
+def singleton_count(fit: Fit) -> int:
+    """The rows that an effect of their own fits exactly, unless that is all of them."""
+    count = sum(map(np.count_nonzero, equations_of(fit).lone)) if fit.absorbed else 0
+    return int(count) if count < fit.nobs else 0
+
+
 def null_effects(fit: Fit) -> Sequence[Array]:
     assert fit.absorbed is not None
-    return fit.absorbed.null or absorption_of(fit).null_effects
+    return fit.absorbed.null or equations_of(fit).null_effects
 
 
 def look_up(fit: Fit, rows: Rows, tables: Sequence[Array]) -> Array:
     """For each row, the sum of its levels' entries; NaN for a combination that was not seen."""
     assert fit.absorbed is not None
-    total = np.zeros(rows.count)
-    for term, known, table in zip(fit.design.formula.absorbed, fit.absorbed.keys, tables):
-        keys = rows.level_keys(term)
-        if len(term) == 1 and len(known) == fit.design.variables[term[0]].size:
-            total += table[keys]
-        else:
-            places = np.searchsorted(known, keys).clip(max=len(known) - 1)
-            total += np.where(known[places] == keys, table[places], np.nan)
-    return total
+    return rows.look_up(fit.absorbed, tables)
+
+
+def unidentified_effects(fit: Fit, rows: Rows) -> Array:
+    """Rows that need what the data leaves open: a gap between groups of levels that never meet,
+    or a slope in a level that never varies."""
+    effects, unknown = fit.absorbed, np.zeros(rows.count, dtype=bool)
+    if effects is not None and effects.keys[1:]:
+        unknown |= np.abs(look_up(fit, rows, null_effects(fit))) > _CANCELLED
+    if effects is not None and effects.trends is not None:
+        for i, pair in enumerate(zip(rows.places_among(effects.keys)[0], rows.slope_variables())):
+            unknown |= effects.trends.unidentified(i, *pair)
+    return unknown
+
+
+def with_effect_sums(fit: Fit) -> Fit:
+    """The fit with what `index_variance` needs, or with a warning of why that will be NaN."""
+    if fit.absorbed is None:
+        return fit
+    if fit.inference()[1].inner is not None:
+        warn(
+            "These intervals are NaN: each rests on absorbed effects, whose variance a robust "
+            "covariance cannot measure from a level's own few rows or clusters. Use "
+            "cov_type='nonrobust' or, for levels that span many, write them as C(...)."
+        )
+        return fit
+    return fit if fit.absorbed.sums else fit.with_effect_sums()
+
+
+def index_variance(fit: Fit, rows: Rows, known: Array) -> Array:
+    """The classical variance of the `known` rows' index over the dispersion, as with dummies: that
+    of the effects, and that of the slopes times what the effects leave of the columns."""
+    effects, variance = fit.absorbed, np.full(rows.count, np.nan)
+    assert effects is not None
+    if (sums := effects.sums) is None or fit.inference()[1].inner is not None:
+        return variance
+    links = rows.links(effects.keys, rows.places_among(effects.keys)[0], effects.trends)
+    equations = sums.equations((effects.rank, effects.exact_rank))
+    variance[known] = equations.variances(links.at(known))
+
+    def of_slopes(where: slice, block: Block) -> Array:
+        return squared_norms(block.times(fit.to_basis) - links.times(sums.of_columns, where))
+
+    return variance + rows.each(of_slopes, plain=True)
 
 
 def recovered_effects(fit: Fit) -> dict[str, pd.Series]:
-    """Each effect by level. The first holds the constant; the others start from zero."""
-    assert fit.absorbed is not None
-    design, shift = fit.design, fit.design.coding.columns(fit.source.shift)
-    values = [part - part[0] for part in fit.absorbed.values]
-    values[0] += (
-        sum(part[0] for part in fit.absorbed.values)
-        + fit.predictor.origin
-        - shift[:-1] @ fit.predictor.shifted
-    )
+    """Each effect by level, and each slope. The first holds the constant; the others start at 0."""
+    effects, design = fit.absorbed, fit.design
+    assert effects is not None
+    values = [
+        part[None].copy() if effects.trends is None else effects.trends.in_own_units(i, part)
+        for i, part in enumerate(effects.values)
+    ]
+    shift = design.coding.columns(fit.source.shift)
+    values[0][0] += fit.predictor.origin - shift[:-1] @ fit.predictor.shifted
+    for part in values[1:]:
+        first = part[0, np.isfinite(part[0]).argmax()]
+        values[0][0] += first
+        part[0] -= first
     found = {}
-    for term, keys, part in zip(design.formula.absorbed, fit.absorbed.keys, values):
+    for term, labels, keys, part in zip(
+        design.formula.absorbed, effect_labels(design.formula), effects.keys, values
+    ):
         variables = [design.variables[i] for i in term]
         index = pd.MultiIndex(
             [v.levels for v in variables],
             np.unravel_index(keys, [v.size for v in variables]),
             names=[v.expression.label for v in variables],
         )
-        label = design.formula.label(term)
-        found[label] = pd.Series(part, index if term[1:] else index.get_level_values(0), name=label)
+        for label, own in zip(labels, part):
+            found[label] = pd.Series(
+                own, index if term[1:] else index.get_level_values(0), name=label
+            )
     return found
+
+
+def effect_labels(formula: Formula) -> list[list[str]]:
+    """For each absorbed factor, its label and then those of its slopes, such as firm[year]."""
+    return [
+        [label, *(f"{label}[{formula.label((i,))}]" for i in slopes)]
+        for label, slopes in zip(map(formula.label, formula.absorbed), formula.slopes or repeat(()))
+    ]

@@ -5,10 +5,10 @@ clustered variance that depends on it is far too small. The search is for direct
 columns' span, so how the terms are coded does not matter.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,21 +18,26 @@ from regkit.arrays import Array
 from regkit.data.columns import plain_levels
 from regkit.errors import listing
 from regkit.fit import Covariance, Fit
-from regkit.inference.fixed_effects import absorption_of
+from regkit.inference.fixed_effects import absorption_of, equations_of
 from regkit.inference.projection import quadratic_form
 from regkit.inference.scores import PURPOSE
 from regkit.inference.wald import coefficient_errors
 from regkit.linalg.absorption import Absorption
 from regkit.linalg.block import Block, gram
+from regkit.linalg.equations import Tabulated
+from regkit.linalg.links import Links
 from regkit.linalg.subspace import span, upper_factor
-from regkit.sample.groups import group_sums
+from regkit.sample.absorbing import LevelSums
+from regkit.sample.groups import GroupSums, add_each, group_sums, grouping, labels_of
 from regkit.sample.labels import group_codes
 
 # A unit direction with less than this of its square outside a cluster has none there.
 _NONE_OUTSIDE = 1e-9
-_NONE_AFTER_ABSORBING = 1e-13
+# The error in a sum of squares is the square of that in the effects.
+_FOR_SQUARES = 1e-8
 # So many rows usually show that every direction varies in two sets of clusters.
 _TRIAL_ROWS = 8000
+_RUN = 16_384
 
 
 @dataclass(frozen=True)
@@ -88,40 +93,79 @@ def _by_leverage(fit: Fit, name: str) -> Iterator[Array]:
             yield directions[values**2 > 1 - _NONE_OUTSIDE].T
 
 
-def _by_halving(fit: Fit, name: str) -> Iterator[Array]:
-    """Under absorbed effects: the directions that those effects explain outside one cluster."""
-    rows, absorption, basis = fit.rows, absorption_of(fit), fit.inference()[0].score_basis(fit)
+class _Trial(NamedTuple):
+    """Every `step`-th row among the first levels of one factor."""
+
+    factor: int
+    levels: int
+    step: int
+
+
+def _sums_outside(
+    name: str,
+    labels: pd.Index,
+    searches: Sequence[tuple[Array, Array]],
+    trial: _Trial | None,
+    fit: Fit,
+) -> list[Any]:
+    """For each set of clusters and directions, what it takes to absorb the effects from those
+    directions in the other clusters' rows alone."""
+    rows, absorption = fit.rows, absorption_of(fit)
+    sizes, basis = list(absorption.sizes), fit.inference()[0].score_basis(fit)
+    if trial is None:
+        candidates = np.arange(rows.count)
+    else:
+        candidates = np.flatnonzero(absorption.codes[trial.factor] < trial.levels)[:: trial.step]
+        sizes[trial.factor] = trial.levels
     codes, levels = group_codes(rows, name, "cluster label")
-
-    def unidentified(chosen: Array, directions: Array) -> Array:
-        if not len(chosen):
-            return directions
-        coded = [pd.factorize(part[chosen]) for part in absorption.codes]
+    present, which = pd.factorize(codes[candidates])[::-1]
+    places, found = labels.get_indexer(labels_of([levels.take(present)]))[which], list[Any]()
+    for inside, directions in searches:
+        chosen, raw = candidates[~np.isin(places, inside)], basis @ directions
+        columns = np.empty((len(chosen), raw.shape[1]), order="F")
+        for first in range(0, len(chosen), _RUN):
+            run = slice(first, first + _RUN)
+            columns[run] = rows.prepared(chosen[run], None)[0].times(raw)
+        some = absorption.links.at(chosen)
+        links = Links(some.codes, sizes, some.slopes)
         weights = None if absorption.weights is None else absorption.weights[chosen]
-        columns = rows.prepared(chosen, None)[0].times(basis @ directions)
-        if weights is not None:
-            columns /= np.sqrt(weights)[:, None]
-        left = Absorption([c for c, _ in coded], [len(u) for _, u in coded], weights).apply(columns)
-        values, vectors = np.linalg.eigh(gram(left))
-        return directions @ vectors[:, values < _NONE_AFTER_ABSORBING]
+        roots = None if weights is None else np.sqrt(weights)
+        found += [
+            Tabulated.of(Absorption.of(links, weights)),
+            LevelSums(links.sums(Block(columns), slice(None), roots), gram(columns)),
+        ]
+    return found
 
-    def search(inside: Array, directions: Array) -> Iterator[Array]:
-        if len(inside) == 1:
-            yield directions
-        elif directions.size:
-            for half in (inside[::2], inside[1::2]):
-                outside = np.ones(len(levels), dtype=bool)
-                outside[half] = False
-                yield from search(half, unidentified(np.flatnonzero(outside[codes]), directions))
 
-    largest = int(np.argmax(absorption.sizes))
-    trial = np.flatnonzero(
-        absorption.codes[largest]
-        <= min(absorption.sizes[largest] * _TRIAL_ROWS // rows.count, absorption.sizes[largest] - 1)
-    )
-    trial, every = trial[:: len(trial) // (2 * _TRIAL_ROWS) + 1], np.eye(basis.shape[1])
-    doubtful = [unidentified(trial[codes[trial] % 2 == side], every) for side in (0, 1)]
-    return search(np.arange(len(levels)), span(np.hstack(doubtful)))
+def _by_halving(fit: Fit, name: str, labels: pd.Index) -> Iterator[Array]:
+    """Under absorbed effects: the directions that those effects explain outside one cluster. Each
+    pass halves the sets of clusters that may hold one."""
+
+    def halved(searches: Sequence[tuple[Array, Array]], trial: _Trial | None) -> list[Any]:
+        halves = [(inside[n::2], directions) for inside, directions in searches for n in (0, 1)]
+        outside = partial(_sums_outside, name, labels, halves, trial)
+        found, left = fit.reduce(PURPOSE, outside, add_each, [name]), []
+        for (half, directions), equations, sums in zip(halves, found[::2], found[1::2]):
+            explained = equations.projected(sums.by_level, _FOR_SQUARES, squares=True)[1]
+            values, vectors = np.linalg.eigh(sums.gram - explained)
+            left.append((half, directions @ vectors[:, values < _NONE_OUTSIDE]))
+        return left
+
+    equations, count, everyone = equations_of(fit), fit.source.ledger.used, np.arange(len(labels))
+    size, wanted = equations.sizes[equations.main], max(_TRIAL_ROWS, 8 * equations.rest)
+    levels = min(size * wanted // count + 1, size)
+    trial = _Trial(equations.main, levels, count * levels // (2 * wanted * size) + 1)
+    doubtful = [part for _, part in halved([(everyone, np.eye(fit.root.rank))], trial)]
+    searches = [(everyone, span(np.hstack(doubtful)))]
+    while searches := [pair for pair in searches if pair[1].size]:
+        yield from (directions for inside, directions in searches if len(inside) == 1)
+        searches = [pair for pair in searches if len(pair[0]) > 1]
+        searches = searches and halved(searches, None)
+
+
+def _clusters(name: str, fit: Fit) -> GroupSums:
+    levels = grouping(fit.rows, [name])[1]
+    return GroupSums(np.zeros(len(levels[0])), levels)
 
 
 def _is_regular(inner: Array | None, dispersion: float) -> bool:
@@ -136,15 +180,20 @@ def _is_regular(inner: Array | None, dispersion: float) -> bool:
 
 
 def with_lone_clusters(
-    fit: Fit, covariance: Covariance, inners: Mapping[str, Array | None]
+    fit: Fit,
+    covariance: Covariance,
+    inners: Mapping[str, Array | None],
+    sums: Sequence[GroupSums] = (),
 ) -> Covariance:
-    """`inners` has each column of clusters, with its own covariance if that is at hand."""
+    """`inners` has each column of clusters, with its own covariance if that is at hand. So are
+    any `sums` by those columns, which tell their labels."""
     if not (fit.dispersion > 0 and fit.root.rank and fit.inference()[0].has_leverage):
         return covariance
     found = [np.zeros((fit.root.rank, 0))]
-    for name, inner in inners.items():
+    for n, (name, inner) in enumerate(inners.items()):
         if fit.absorbed:
-            found += _by_halving(fit, name)
+            own = sums[n] if sums else fit.reduce(PURPOSE, partial(_clusters, name), needs=[name])
+            found += _by_halving(fit, name, own.labels)
         elif not _is_regular(inner, fit.dispersion):
             found += _by_leverage(fit, name)
     if not (lone := np.hstack(found)).size:

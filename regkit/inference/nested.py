@@ -12,7 +12,7 @@ from regkit.arrays import Array
 from regkit.errors import RegkitError, warn
 from regkit.fit import Fit, OnTable
 from regkit.inference.after_search import refuse_after_search
-from regkit.inference.fixed_effects import look_up
+from regkit.inference.fixed_effects import effect_labels, look_up
 from regkit.inference.prediction import linear_predictor
 from regkit.inference.projection import coordinates, outside
 from regkit.inference.wald import Joint, classical_test, covariance_of, joint_test
@@ -34,9 +34,15 @@ def _labels(fit: Fit, terms: Sequence[Sequence[int]]) -> set[frozenset[str]]:
 
 
 def _same_effects(small: Fit, large: Fit) -> bool:
-    return _labels(small, small.design.formula.absorbed) == _labels(
-        large, large.design.formula.absorbed
-    )
+    def effects(fit: Fit) -> set[tuple[frozenset[str], str]]:
+        formula = fit.design.formula
+        return {
+            (frozenset(formula.label((i,)) for i in term), label.removeprefix(labels[0]))
+            for term, labels in zip(formula.absorbed, effect_labels(formula))
+            for label in labels
+        }
+
+    return effects(small) == effects(large)
 
 
 def _shares_columns(small: Fit, large: Fit) -> bool:
@@ -69,7 +75,7 @@ def _probes(mixes: Array, small: Fit, rows: Rows) -> Array:
     if small.absorbed:
         random = np.random.default_rng(0)
         columns.append(
-            look_up(small, rows, [random.normal(size=len(k)) for k in small.absorbed.keys])
+            look_up(small, rows, [random.normal(size=len(k)) for k in small.absorbed.values])
         )
     return np.column_stack(columns)
 

@@ -12,7 +12,7 @@ from regkit.data.columns import spread_out
 from regkit.data.table import Table
 from regkit.errors import counted, listing, warn
 from regkit.fit import Fit, OnTable
-from regkit.inference.fixed_effects import look_up, null_effects
+from regkit.inference.fixed_effects import index_variance, look_up, unidentified_effects
 from regkit.inference.projection import quadratic_form
 from regkit.inference.wald import covariance_of, screened
 from regkit.sample.opening import map_table
@@ -21,9 +21,8 @@ from regkit.sample.rows import Rows
 
 # Rivals are huge, so their rounding moves a probability by up to this much.
 _SAME_MEAN = 1e-6
-# A row is identified if the null direction cancels in it to this share of its parts' sizes, and
-# the random absorbed effects that cancel in the fitted rows, which are of size 1, to this.
-_CANCELS, _EFFECTS_CANCEL = 1e-8, 1e-5
+# A row is identified if the null direction cancels in it to this share of its parts' sizes.
+_CANCELS = 1e-8
 
 
 def null_direction(fit: Fit) -> tuple[Array, float] | None:
@@ -53,9 +52,7 @@ def _unidentified(fit: Fit, rows: Rows) -> Array:
         unknown |= np.abs(excess) > _CANCELS * size + null[1]
     if rows is not fit.source:
         unknown |= disputed(fit, rows.linear_index)
-    if len(fit.design.formula.absorbed) > 1:
-        unknown |= np.abs(look_up(fit, rows, null_effects(fit))) > _EFFECTS_CANCEL
-    return unknown
+    return unknown | unidentified_effects(fit, rows)
 
 
 def linear_predictor(fit: Fit, rows: Rows, quiet: bool = False) -> Array:
@@ -130,9 +127,9 @@ def prediction_errors(fit: Fit, rows: Rows, weights: object) -> Array:
         function = quadratic_form(fit, rows.count, inner)
         return rows.each(lambda _, block: function(block), plain=True)
 
-    classical = form(None)
+    classical = index_variance(fit, rows, ~np.isnan(index)) if fit.absorbed else form(None)
     variance = fit.dispersion * classical
-    if covariance.inner is not None:
+    if covariance.inner is not None and not fit.absorbed:
         unmeasured = None
         if covariance.unmeasured is not None:
             raw = fit.to_basis @ covariance.unmeasured

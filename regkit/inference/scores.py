@@ -2,24 +2,33 @@
 the identity, so every robust covariance is a sum of outer products of these."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from regkit.arrays import Array
 from regkit.errors import listing
 from regkit.fit import Covariance, Fit
-from regkit.inference.fixed_effects import absorption_of
+from regkit.inference.fixed_effects import absorption_of, equations_of
 from regkit.inference.projection import leverage_rounding, raw_products_suffice
-from regkit.linalg.absorption import Absorption
 from regkit.linalg.block import Block
 from regkit.linalg.factor import squared_norms
+from regkit.linalg.links import Links
 
 PURPOSE = "A robust covariance"
 # A residual this small beside the others, or a leverage this near 1, gets a closer look.
 _SUSPECT = 1e-6
 # No slope depends on a row whose leverage from the columns is below this.
 _SILENT = 1e-9
+
+
+class ExactRow(NamedTuple):
+    """A row without a residual. With absorbed `effects`, its leverage is still to be found."""
+
+    label: str
+    q: Array
+    effects: Links | None
+    weight: float
 
 
 class Scores:
@@ -39,7 +48,7 @@ class Scores:
         """Each row's score, which is the sum of its observations' own."""
         block, residuals = self.sampling.scores(self.fit, where, block)
         if len(suspects := self._vanishing(residuals)):
-            self._left(where.start + suspects, block[suspects].times(self.basis))
+            self._note(where.start + suspects, block[suspects].times(self.basis))
         return self._scaled(block, residuals)
 
     def independent(self, where: slice, block: Block, power: int, leverage: Any) -> Block:
@@ -75,7 +84,15 @@ class Scores:
     def note_exact(self, q: Array, residuals: Array) -> None:
         """Fill `exact` from all rows in the orthonormal basis, for a caller that has them."""
         suspects = self._vanishing(residuals)
-        self._left(suspects, q[suspects])
+        self._note(suspects, q[suspects])
+
+    def _note(self, rows: Array, q: Array) -> None:
+        """Absorbed effects' leverage needs the whole sample, so `covariance` has the last word."""
+        if self.fit.absorbed:
+            telling = squared_norms(q) > _SILENT
+            self.exact.update(zip(rows[telling].tolist(), q[telling]))
+        else:
+            self._left(rows, q)
 
     def _left(self, rows: Array, q: Array) -> Array:
         """One less the leverage of some rows; infinite for those that the model fits exactly."""
@@ -91,8 +108,24 @@ class Scores:
         return np.where(exact, np.inf, left)
 
     @property
-    def exact_rows(self) -> list[tuple[str, Array]]:
-        return [(self.fit.rows.label(row), self.exact[row]) for row in sorted(self.exact)]
+    def exact_rows(self) -> list[ExactRow]:
+        rows, found = self.fit.rows, []
+        for row in sorted(self.exact):
+            effects, weight = None, 1.0
+            if (absorption := rows.absorption) is not None:
+                if rows.frequencies is not None and rows.frequencies[row] > 1:
+                    continue
+                effects = absorption.links.at(np.array([row]))
+                weight = 1.0 if absorption.weights is None else absorption.weights[row]
+            found.append(ExactRow(rows.label(row), self.exact[row], effects, weight))
+        return found
+
+    def _confirmed(self, rows: list[ExactRow]) -> list[ExactRow]:
+        if not (effects := [row.effects for row in rows if row.effects is not None]):
+            return rows
+        variances = equations_of(self.fit).variances(Links.stacked(effects), any_number=True)
+        least = 1 - leverage_rounding(self.fit)
+        return [r for r, v in zip(rows, variances) if r.q @ r.q + r.weight * v > least]
 
     def matrix(self) -> Array:
         """All rows' scores at once."""
@@ -103,11 +136,11 @@ class Scores:
         return self.basis.T @ meat @ self.basis if self.raw else meat
 
     def covariance(
-        self, description: str, meat: Array, exact: list[tuple[str, Array]], **others: Any
+        self, description: str, meat: Array, exact: list[ExactRow], **others: Any
     ) -> Covariance:
         inner = self.in_basis(meat)
-        if exact:
-            labels, directions = zip(*exact)
+        if exact := self._confirmed(exact):
+            labels, directions, *_ = zip(*exact)
             others["unmeasured"] = np.array(directions).T
             others["warnings"] = (
                 f"The model fits row {listing(labels, quote=False)} exactly (leverage 1), so the "
@@ -115,13 +148,3 @@ class Scores:
                 "on it are NaN.",
             )
         return Covariance(description=description, inner=inner, **others)
-
-
-def informative_rows(fit: Fit) -> Array | None:
-    """The rows that are not singletons of absorbed effects, or None if that is all of them."""
-    alone = absorption_of(fit).singletons if fit.absorbed else None
-    if alone is not None and alone.any() and (counts := fit.rows.frequencies) is not None:
-        absorption = absorption_of(fit)  # one more copy of a repeated row keeps it company
-        twice = [np.append(codes, codes[counts > 1]) for codes in absorption.codes]
-        alone = Absorption(twice, absorption.sizes, None).singletons[: len(counts)]
-    return np.flatnonzero(~alone) if alone is not None and alone.any() else None

@@ -11,6 +11,7 @@ import pandas as pd
 from regkit.errors import RegkitError, check_choice, check_count, check_level, shown
 from regkit.fit import Fit
 from regkit.inference.after_search import is_selected
+from regkit.inference.fixed_effects import effect_labels
 from regkit.inference.wald import coefficients, overall_test
 from regkit.report.labels import Coefficients, Labels, renaming
 from regkit.report.measures import MEASURES, shown_measure
@@ -133,7 +134,7 @@ def _statistics(fits: Sequence[Fit], names: Names | None) -> list[list[str]]:
 def _effects(fit: Fit) -> set[str]:
     """The columns, or their combinations, that have an effect per level: absorbed or as dummies."""
     formula, variables = fit.design.formula, fit.design.variables
-    return {formula.label(term) for term in formula.absorbed} | {
+    return {label for labels in effect_labels(formula) for label in labels} | {
         ":".join(variables[i].expression.direct or variables[i].expression.label for i in term)
         for term in formula.terms
         if all(variables[i].levels for i in term)
@@ -217,6 +218,8 @@ def side_by_side(
         for f in formulas
         for term in f.absorbed
     }
+    for label, *slopes in itertools.chain(*map(effect_labels, formulas)):
+        effects |= {slope: effects[label] + slope.removeprefix(label) for slope in slopes}
     renamed = renaming(rename, [*responses, *effects, *listed.spelt])
     by_name = [dict(zip(own, cells.of(fit))) for fit, own in zip(fits, listed.names)]
     for name, label in zip(chosen, listed.labelled(chosen, labels, renamed)):

@@ -10,6 +10,7 @@ from regkit.errors import check_level, counted, listing
 from regkit.fit import Fit, Penalty
 from regkit.inference.after_search import search_note
 from regkit.inference.collinearity import column_inflation
+from regkit.inference.fixed_effects import effect_labels
 from regkit.inference.wald import coefficients, joint_df, overall_test
 from regkit.report.measures import shown_measure
 from regkit.report.numbers import count, fixed, number, percent, probability
@@ -48,7 +49,9 @@ def _details(fit: Fit) -> list[str]:
         lines.append(f"Frequencies: {name}, for {counted(fit.source.ledger.used, 'distinct row')}")
     if fit.absorbed:
         sizes = [
-            f"{formula.label(t)} ({len(k):,})" for t, k in zip(formula.absorbed, fit.absorbed.keys)
+            f"{label} ({len(keys):,})"
+            for labels, keys in zip(effect_labels(formula), fit.absorbed.keys)
+            for label in labels
         ]
         lines.append(f"Absorbed effects: {', '.join(sizes)}")
     if fit.search:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from regkit.arrays import Array
 from regkit.data.columns import plain_levels
 from regkit.linalg.block import BATCH, Block, Dummies, indicator_matrix, level_sums
 from regkit.sample.labels import group_codes
@@ -21,30 +22,72 @@ class GroupSums:
 
     @property
     def labels(self) -> pd.Index:
-        parts = [pd.Index(plain_levels(part)) for part in self.levels]
-        return pd.MultiIndex.from_arrays(parts) if parts[1:] else parts[0]
+        return labels_of(self.levels)
 
     def __add__(self, other: "GroupSums") -> "GroupSums":
-        codes, labels = self.labels.append(other.labels).factorize()
-        join, mine = indicator_matrix(Dummies(0, len(labels), codes)), self.sums.shape[0]
-        levels = [labels.get_level_values(n) for n in range(labels.nlevels)]
+        codes, levels = _joined(self.levels, other.levels)
+        join, mine = indicator_matrix(Dummies(0, len(levels[0]), codes)), self.sums.shape[0]
         return GroupSums(join[:, :mine] @ self.sums + join[:, mine:] @ other.sums, levels)
+
+
+@dataclass(frozen=True)
+class Homes:
+    """The group of each level of some factor, or -1 if it has no row; None if one has several."""
+
+    places: Array | None
+    levels: Sequence[Any]
+
+    @classmethod
+    def of(cls, codes: Array, size: int, groups: Array, levels: Sequence[Any]) -> "Homes":
+        places = np.full(size, -1, dtype=np.result_type(groups, np.int8))
+        for part in (slice(10_000), slice(None)):  # a few rows usually show that one has several
+            places[codes[part]] = groups[part]
+            if not np.array_equal(places.take(codes[part]), groups[part]):
+                return cls(None, ())
+        return cls(places, levels)
+
+    def __add__(self, other: "Homes") -> "Homes":
+        if self.places is None or other.places is None:
+            return Homes(None, ())
+        codes, levels = _joined(self.levels, other.levels)
+        mine, theirs = np.split(codes, [len(self.levels[0])])
+        a, b = np.append(mine, -1)[self.places], np.append(theirs, -1)[other.places]
+        if ((a != b) & (np.minimum(a, b) >= 0)).any():
+            return Homes(None, ())
+        return Homes(np.maximum(a, b), levels)
+
+
+def labels_of(levels: Sequence[Any]) -> pd.Index:
+    parts = [pd.Index(part if part.dtype == np.int64 else plain_levels(part)) for part in levels]
+    return pd.MultiIndex.from_arrays(parts) if parts[1:] else parts[0]
+
+
+def _joined(first: Sequence[Any], second: Sequence[Any]) -> tuple[Array, list[pd.Index]]:
+    """The places of both sets of groups among those of either, and the labels of those."""
+    codes, labels = labels_of(first).append(labels_of(second)).factorize()
+    return codes, [labels.get_level_values(n) for n in range(labels.nlevels)]
+
+
+def grouping(rows: Rows, names: Sequence[str]) -> tuple[Array, list[Any]]:
+    """Each row's group, by one column or by the pairs of two, and each column's labels for them."""
+    codes, *levels = group_codes(rows, names[0], "cluster label")
+    if names[1:]:
+        second, others = group_codes(rows, names[1], "cluster label")
+        codes, pairs = pd.factorize(codes.astype(np.intp) * len(others) + second)
+        levels = [levels[0].take(pairs // len(others)), others.take(pairs % len(others))]
+    return codes, levels
 
 
 def group_sums(
     rows: Rows, names: Sequence[str], values: Callable[[slice, Block], Block]
 ) -> GroupSums:
     """The sums of some values of each block, by one column or by the pairs of two."""
-    codes, *levels = group_codes(rows, names[0], "cluster label")
-    if names[1:]:
-        second, others = group_codes(rows, names[1], "cluster label")
-        codes, pairs = pd.factorize(codes.astype(np.intp) * len(others) + second)
-        levels = [levels[0].take(pairs // len(others)), others.take(pairs % len(others))]
+    codes, levels = grouping(rows, names)
     size = len(levels[0])
 
     def sums(where: slice, block: Block) -> Any:
         found, groups = values(where, block), Dummies(0, size, codes[where].astype(np.intp))
-        if found.dummies:
+        if found.dummies or found.dense.flags.c_contiguous:
             return indicator_matrix(groups) @ found.compact()
         return level_sums(groups, found.dense)
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from regkit.arrays import Array
 from regkit.data.columns import Column, used_levels
@@ -31,21 +30,6 @@ def group_codes(rows: Rows, name: str, role: str) -> tuple[Array, Any]:
     lookup = np.zeros(len(coded.levels), dtype=np.intp)
     lookup[used] = np.arange(len(used))
     return lookup[codes], coded.levels.take(used)
-
-
-def crossed(first: Array, second: Array) -> Array:
-    """Codes for the pairs of two sets of codes."""
-    return pd.factorize(first.astype(np.intp) * (int(second.max()) + 1) + second)[0]
-
-
-def is_nested(inner: Array, outer: Array) -> bool:
-    """Whether each level of `inner` lies within one level of `outer`."""
-    home = np.empty(int(inner.max()) + 1, dtype=outer.dtype)
-    for part in (slice(10_000), slice(None)):  # a few rows usually show that it does not
-        home[inner[part]] = outer[part]
-        if not np.array_equal(home[inner[part]], outer[part]):
-            return False
-    return True
 
 
 def check_clusters(names: Sequence[str], counts: Sequence[int]) -> None:

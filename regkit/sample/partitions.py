@@ -20,8 +20,13 @@ from regkit.errors import RegkitError
 from regkit.formula.design import Design
 from regkit.formula.facts import SHARE
 from regkit.formula.variables import Variable
+from regkit.linalg.absorption import PartOfAbsorption
+from regkit.linalg.equations import Equations, Tabulated
+from regkit.linalg.links import lone_levels
 from regkit.linalg.moments import Moments
+from regkit.linalg.trends import Trends
 from regkit.runtime import cached_property
+from regkit.sample.absorbing import LevelSums, level_sums_of, pairwise, take_effects, trends_of
 from regkit.sample.reader import Ledger, Pending, Reader
 from regkit.sample.rows import Rows
 from regkit.sample.scanning import Batch, Working
@@ -55,7 +60,9 @@ class _Survey:
             return _Survey(ledger, shares)
         assert self.design and other.design
         pairs = zip(self.design.variables, other.design.variables)
-        design = replace(self.design, variables=tuple(_union(a, b, ledger.used) for a, b in pairs))
+        absorbed = {i for term in self.design.formula.absorbed for i in term}
+        merged = (_union(a, b, ledger.used, i in absorbed) for i, (a, b) in enumerate(pairs))
+        design = replace(self.design, variables=tuple(merged))
         design.check_width(ledger.used, wide=False)
         moments = None
         if self.moments and other.moments and design.layout.width <= _SUMMED_EARLY:
@@ -70,16 +77,16 @@ def _within(moments: Moments, design: Design, wider: Design) -> Moments:
     return moments.embedded(design.layout.within(wider.layout), wider.layout.width)
 
 
-def _union(a: Variable, b: Variable, rows: int) -> Variable:
+def _union(a: Variable, b: Variable, rows: int, absorbed: bool) -> Variable:
     if (a.levels is None) != (b.levels is None) or a.fields != b.fields:
         raise RegkitError(
             f"{a.expression.label} has different types in different partitions. Give its "
             "columns one type, with astype."
         )
-    if a.levels is None or b.levels is None:
+    if a.levels is None or b.levels is None or (a.levels == b.levels and a.order == b.order):
         return a
     seen, order = dict.fromkeys(a.levels + b.levels), a.order if a.order == b.order else None
-    if len(seen) > limits.COLUMNS:
+    if len(seen) > limits.COLUMNS and not absorbed:
         raise too_many_levels(a.expression.label, len(seen), rows)
     levels = [level for level in dict.fromkeys(order) if level in seen] if order else list(seen)
     return replace(
@@ -148,6 +155,49 @@ class _Checksum:
 
 
 @dataclass(frozen=True)
+class _Levels:
+    """What a partition is told of the absorbed effects, as far as they are known yet."""
+
+    keys: Sequence[Array]
+    trends: Trends | None = None
+    effects: Sequence[Array] = ()
+    lone: Sequence[Array] = ()
+    null: Sequence[Array] = ()
+
+    def place(self, rows: Rows) -> None:
+        codes, unseen = rows.places_among(self.keys)
+        if unseen.any():
+            raise _changed()
+        rows.absorbed_levels, rows.trends = (list(self.keys), codes), self.trends
+
+    def absorb(self, rows: Rows) -> Rows:
+        if self.effects:
+            rows, links = rows.settled(), rows.dummies.links
+            rows.absorption = PartOfAbsorption(links, rows.working_weights, self.lone, [*self.null])
+            rows.level_effects = self.effects
+        return rows
+
+
+def _keys(rows: Rows) -> list[Array]:
+    return [
+        np.unique(rows.level_keys(term)).astype(np.intp) for term in rows.design.formula.absorbed
+    ]
+
+
+def _unweighted(rows: Rows) -> list[Any]:
+    return [Tabulated.of(rows.dummies.reweighted(None)), *rows.dummies.links.company()]
+
+
+def _by_level(with_unweighted: bool, rows: Rows) -> list[Any]:
+    """The sums, any loss, any weighted tables, and perhaps what depends on the codes alone."""
+    rows, weights = rows.settled(), rows.working_weights
+    loss = rows.loss if rows.reweighting else 0.0
+    tables = 0 if weights is None else Tabulated.of(rows.dummies.reweighted(weights))
+    sums = level_sums_of(rows, rows.dummies.links, weights)
+    return [sums, loss, tables, *(_unweighted(rows) if with_unweighted else ())]
+
+
+@dataclass(frozen=True)
 class _Pass:
     """A function of a partition's rows."""
 
@@ -156,12 +206,16 @@ class _Pass:
     shift: Array
     reweighting: Callable[[Batch], Working] | None
     function: Callable[[Rows], Any]
+    levels: _Levels | None = None
 
     def rows(self, table: Table) -> Rows:
         return Rows.of_design(self.reader, table, self.design, self.shift)
 
     def of(self, rows: Rows) -> Any:
-        return self.function(rows.working(self.reweighting) if self.reweighting else rows)
+        if self.levels:
+            self.levels.place(rows)
+        rows = rows.working(self.reweighting) if self.reweighting else rows
+        return self.function(self.levels.absorb(rows) if self.levels else rows)
 
     def __call__(self, table: Table) -> Any:
         return self.of(self.rows(table))
@@ -190,18 +244,21 @@ def _shuffled(folds: int, seed: int, starts: dict[int, range], table: Table) -> 
 class Partitions:
     """The counterpart of `Rows` for a Dask frame. No method brings rows to the client."""
 
-    noise, uses_threads = None, False
+    uses_threads, response_sums = False, (0.0, 0.0)
+    noise: Array | None = None
+    absorption: Equations | None = None
+    level_effects: Sequence[Array] = ()
     reweighting: Callable[[Batch], Working] | None = None
     checksum: _Checksum | None = None
 
     def __init__(self, reader: Reader, table: DaskTable, design: Design) -> None:
         self.reader, self.table, self.design = reader, table, design
+        # What depends on the absorbed factors' codes alone, shared by all samples of these rows.
+        self._coded: dict[str, Any] = {}
 
     @classmethod
     def read(cls, reader: Reader, table: DaskTable) -> "Partitions":
         """One pass finds the levels and the sums; each layer of learned transforms adds one."""
-        if reader.formula.absorbed:
-            cls.in_memory("Absorbing effects")
         facts: list[dict[str, Any]] = [{} for _ in reader.formula.expressions]
         while True:
             survey = table.reduce(partial(_survey, reader, facts), operator.add, reader.needs)
@@ -216,7 +273,7 @@ class Partitions:
         if survey.moments is not None:
             sample.moments, sample.shift = survey.moments, survey.moments.shift
             sample.checksum = _Checksum.of(reader, sample.design, survey.moments)
-            if survey.design.formula.intercept:  # the first partition may be unlike the rest
+            if reader.formula.intercept or reader.formula.absorbed:  # partitions may be unalike
                 sample._recentre()
         return sample
 
@@ -258,7 +315,7 @@ class Partitions:
             return np.append(rows.changed().shift, 1.0) * rows.count
 
         blank = copy.copy(self)
-        blank.shift = np.zeros(0)
+        blank.shift, blank._coded = np.zeros(0), {"levels": None}
         sums = blank.reduce(own)
         return sums[:-1] / sums[-1]
 
@@ -267,16 +324,66 @@ class Partitions:
         moments = self.reduce(operator.attrgetter("moments"))
         if moments.count != self.nobs:
             raise _changed()
-        if self.checksum is None and self.reweighting is None:
+        if self.checksum is None and self.reweighting is None and self.absorption is None:
             self.checksum = _Checksum.of(self.reader, self.design, moments)
         return moments
 
     @property
     def loss(self) -> float:
-        return self.moments.finite_loss
+        return self._by_level[1] if self.design.formula.absorbed else self.moments.finite_loss
+
+    def _levels(self) -> _Levels | None:
+        """Each pass made in here sees just what is known by then."""
+        formula, coded = self.design.formula, self._coded
+        if formula.absorbed and not coded:
+            bare = copy.copy(self)
+            bare.reweighting, bare._coded = None, {"levels": None}
+            if self.reader.filters or any(term[1:] for term in formula.absorbed):
+                keys = bare.reduce(_keys, partial(pairwise, np.union1d))
+            else:
+                keys = [np.arange(self.design.variables[i].size) for (i,) in formula.absorbed]
+            bare._coded["levels"] = _Levels(keys)
+            coded["levels"] = _Levels(keys, trends_of(bare))
+        if self.absorption is None:
+            return coded.get("levels")
+        lone, null = self.absorption.lone, self.absorption.null_effects
+        return replace(coded["levels"], effects=self.level_effects, lone=lone, null=null)
+
+    @property
+    def absorbed_keys(self) -> Sequence[Array]:
+        return self._coded["levels"].keys
+
+    @property
+    def trends(self) -> Trends | None:
+        return self._coded["levels"].trends
+
+    @cached_property
+    def _by_level(self) -> tuple[LevelSums, float, Equations]:
+        first = "plain" not in self._coded
+        sums, loss, tables, *rest = self.reduce(
+            partial(_by_level, first), partial(pairwise, operator.add)
+        )
+        if first:
+            self._coded["plain"], rest[0].lone = rest[0], lone_levels(rest[1:])
+        plain = self._coded["plain"]
+        return sums, loss, Tabulated(tables.blocks, tables.tables, plain) if tables else plain
+
+    def absorb(self) -> "Partitions":
+        if self.absorption is not None:
+            return self
+        sums, loss, equations = self._by_level
+        sample = copy.copy(self)
+        take_effects(sample, equations, sums, loss)
+        sample.absorption = equations
+        if sample.checksum is None and self.reweighting is None:
+            plain = Moments(sums.gram, self.shift, self.nobs)
+            sample.checksum = _Checksum.of(self.reader, self.design, plain)
+        return sample
 
     def _pass(self, function: Callable[[Rows], Any]) -> _Pass:
-        return _Pass(self.reader, self.design, self.shift, self.reweighting, function)
+        return _Pass(
+            self.reader, self.design, self.shift, self.reweighting, function, self._levels()
+        )
 
     def reduce(
         self, function: Callable[[Rows], T], merge: Any = operator.add, needs: Sequence[str] = ()
@@ -313,6 +420,8 @@ class Partitions:
     def _derived(self, reader: Reader, table: DaskTable, design: Design) -> "Partitions":
         sample = Partitions(reader, table, design)
         sample.checksum = self.checksum
+        if reader is self.reader and design is self.design:
+            sample._coded = self._coded
         return sample
 
     def working(self, function: Callable[[Batch], Working]) -> "Partitions":
@@ -322,9 +431,14 @@ class Partitions:
         return sample
 
     def with_design(self, design: Design) -> "Partitions":
+        same = design.pieces == self.design.pieces and design.variables is self.design.variables
+        if same and self.absorption is not None:  # so are the raw columns, and their effects
+            sample = copy.copy(self)
+            sample.design = design
+            return sample
         sample = self._derived(self.reader, self.table, design)
         sample.ledger, sample.log_det = self.ledger, self.log_det
-        if design.pieces == self.design.pieces and design.variables is self.design.variables:
+        if same:
             sample.shift, sample.moments = self.shift, self.moments
             sample.reweighting = self.reweighting
         else:
@@ -333,6 +447,9 @@ class Partitions:
             sample.shift[1 : design.layout.response + 1] = [
                 known.get(k, 0.0) for k in _dense_keys(design)
             ]
+            if self.absorption is not None and design.formula.absorbed:
+                sample._coded = self._coded
+                return (sample.working(self.reweighting) if self.reweighting else sample).absorb()
         return sample
 
     def where(

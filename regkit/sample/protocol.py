@@ -9,7 +9,9 @@ import pandas as pd
 from regkit.arrays import Array
 from regkit.data.table import Table
 from regkit.formula.design import Design
+from regkit.linalg.equations import Equations
 from regkit.linalg.moments import Moments
+from regkit.linalg.trends import Trends
 from regkit.sample.reader import Ledger, Reader
 from regkit.sample.rows import Rows
 from regkit.sample.scanning import Batch, Working
@@ -40,6 +42,22 @@ class Sample(Protocol):
     reader: Reader
     design: Design
     table: Any  # a Table, or its counterpart on Dask
+
+    # Set by `absorb`: the effects' equations; each factor's effects on each raw column; and the
+    # response's weighted sum, with what the effects take of its square.
+    @property
+    def absorption(self) -> Equations | None: ...
+
+    level_effects: Sequence[Array]
+    response_sums: tuple[float, float]
+
+    @property
+    def absorbed_keys(self) -> Sequence[Array]:
+        """For each absorbed factor, a number for each of its levels that occurs."""
+
+    @property
+    def trends(self) -> Trends | None:
+        """How the variables of any absorbed slopes are scaled within each level."""
 
     @property
     def count(self) -> int: ...
@@ -92,6 +110,9 @@ class Sample(Protocol):
 
     def working(self, function: Callable[[Batch], Working]) -> Self:
         """These rows with another response and weights, made afresh for each batch."""
+
+    def absorb(self) -> Self:
+        """These rows less the formula's absorbed effects, which are held by level."""
 
     def where(
         self, keep: Callable[[Table], Array], needs: Sequence[str], reason: str, relearn: bool

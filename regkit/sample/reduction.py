@@ -127,12 +127,12 @@ def totals(sample: Sample, factor: Factor) -> tuple[float, float, bool]:
     columns span a constant."""
     design, response = sample.design, factor.matrix[:, -1]
     if design.formula.absorbed:
-        rows, place = sample.in_memory("Absorbing effects"), design.layout.response
-        assert rows.absorption is not None and rows.noise is not None
-        (total, squares), weight = rows.response_sums, float(rows.absorption.totals[0].sum())
-        centred = rows.moments.gram[place, place] + squares - total**2 / weight
-        centred = centred if centred > rows.noise[place] ** 2 else 0.0
-        return centred, centred + weight * (total / weight + rows.shift[place]) ** 2, True
+        place = design.layout.response
+        assert sample.absorption is not None and sample.noise is not None
+        (total, squares), weight = sample.response_sums, float(sample.absorption.totals[0].sum())
+        centred = sample.moments.gram[place, place] + squares - total**2 / weight
+        centred = centred if centred > sample.noise[place] ** 2 else 0.0
+        return centred, centred + weight * (total / weight + sample.shift[place]) ** 2, True
     if design.formula.intercept:
         centred = float(response[1:] @ response[1:])
         return centred, centred + factor.weight * float(factor.columns.means[-1]) ** 2, True

@@ -17,18 +17,15 @@ from regkit.errors import RegkitError, shown
 from regkit.formula.design import Design
 from regkit.formula.facts import PREDICT
 from regkit.linalg.absorption import Absorption
-from regkit.linalg.block import Block, Dummies, level_sums
-from regkit.linalg.factor import rounding
+from regkit.linalg.block import Block
+from regkit.linalg.trends import Trends
 from regkit.linalg.whitening import Whitening
 from regkit.runtime import cached_property
+from regkit.sample.absorbing import level_sums_of, take_effects, trends_of
 from regkit.sample.reader import Ledger, Reader, evaluate, read_new, unseen_levels, with_defaults
-from regkit.sample.scanning import PART, Batch, Scanner, Working
+from regkit.sample.scanning import Batch, Scanner, Working
 
 T = TypeVar("T")
-
-_BLOCK_CELLS = 4_000_000
-# The share of a column that absorbing may leave of it when the effects explain it all.
-_LEFT_BY_AVERAGING, _LEFT_BY_ITERATING = 1e-11, 1e-8
 
 
 @dataclass(frozen=True)
@@ -115,6 +112,7 @@ class Rows(Scanner):
         if self.reweighting is not None:
             rows = rows.working(self._stored)
         if self.absorption is not None and design.formula.absorbed:
+            rows.absorbed_levels, rows.trends = self.absorbed_levels, self.trends
             return rows.absorb(self.absorption)
         return rows if self.whitening is None else rows.whiten(self.whitening)
 
@@ -260,7 +258,8 @@ class Rows(Scanner):
         rows.reweighting, rows.shift = function, self.shift.copy()
         rows.shift[self.design.layout.response] = 0.0
         if self.design.formula.absorbed:
-            rows.absorbed_levels, rows._dummies = self.absorbed_levels, self._dummies
+            rows.absorbed_levels, rows.trends = self.absorbed_levels, self.trends
+            rows.dummies = self.dummies
         return rows
 
     @cached_property
@@ -289,44 +288,40 @@ class Rows(Scanner):
     def working_weights(self) -> Array | None:
         return self.weights if self.reweighting is None else self._stored.weights
 
+    @property
+    def absorbed_keys(self) -> Sequence[Array]:
+        return self.absorbed_levels[0]
+
     @cached_property
-    def _dummies(self) -> Absorption:
-        keys, codes = self.absorbed_levels
-        return Absorption(codes, [len(part) for part in keys], self.weights)
+    def trends(self) -> Trends | None:
+        return trends_of(self)
+
+    @cached_property
+    def dummies(self) -> Absorption:
+        """The absorbed effects' columns, under the rows' own weights."""
+        links = self.links(*self.absorbed_levels, self.trends)
+        links.frequencies = self.frequencies
+        return Absorption.of(links, self.weights)
+
+    def settled(self) -> "Rows":
+        """A copy in which any working response and weights are computed once and for all."""
+        rows = copy.copy(self)
+        if self.reweighting is not None:
+            rows.reweighting = rows._stored = self._stored
+        return rows
 
     def absorb(self, absorption: Absorption | None = None) -> "Rows":
         """These rows less the absorbed effects, which are held by level and never by row."""
-        rows = copy.copy(self)
-        rows.__dict__.pop("moments", None)
-        if self.reweighting is not None:
-            rows.reweighting = rows._stored = self._stored
-            absorption = absorption or self._dummies.reweighted(self._stored.weights)
-        absorption = absorption or self._dummies
-        weights, width = rows.working_weights, len(self.shift)
-
-        def sums(where: slice, block: Block) -> Array:
+        if absorption is None and self.absorption is not None:
+            return self
+        if absorption is None:
+            absorption = self.dummies
             if self.reweighting is not None:
-                block.dense[:, -1] = self._stored.response[where]
-            columns, own = block.solid()[:, 1:], None if weights is None else weights[where]
-            factors = zip(absorption.sizes, absorption.codes)
-            parts = [level_sums(Dummies(0, size, c[where], own), columns) for size, c in factors]
-            return np.concatenate(parts)
-
-        size = max(min(PART, _BLOCK_CELLS // width), min(max(absorption.sizes), self.count))
-        by_level = np.split(self.total(sums, size, plain=True), np.cumsum(absorption.sizes)[:-1])
-        effects = absorption.effects(by_level)
+                absorption = absorption.reweighted(self.working_weights)
+        rows = self.settled()
+        sums = level_sums_of(rows, absorption.links, rows.working_weights)
+        take_effects(rows, absorption, sums, self._stored.loss if self.reweighting else 0.0)
         rows.absorption = absorption
-        rows.level_effects = [np.asfortranarray(np.pad(part, [(0, 0), (1, 0)])) for part in effects]
-        # By Pythagoras, a column's square is that of its effects and that of what they leave.
-        explained = np.einsum("ij,ij->j", np.concatenate(effects), np.concatenate(by_level))
-        squares = rows.moments.gram.diagonal() + np.append(absorption.totals[0].sum(), explained)
-        self.design.check_range(np.diag(squares))
-        relative = _LEFT_BY_ITERATING if effects[1:] else _LEFT_BY_AVERAGING
-        rows.noise = rounding(np.sqrt(np.abs(squares)), self.shift, relative)
-        rows.response_sums = (
-            by_level[0][:, self.design.layout.response - 1].sum(),
-            explained[self.design.layout.response - 1],
-        )
         return rows
 
     def weigh(self, columns: Array) -> Array:

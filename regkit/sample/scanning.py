@@ -20,10 +20,12 @@ from regkit.formula.parsing import Term
 from regkit.formula.variables import Values
 from regkit.linalg.absorption import Absorption
 from regkit.linalg.block import BATCH, NARROW, Block, Dummies, add_square
+from regkit.linalg.links import Links
 from regkit.linalg.moments import Moments, add_exact
+from regkit.linalg.trends import Trends
 from regkit.linalg.whitening import Whitening
 from regkit.runtime import cached_property, in_threads
-from regkit.sample.predictor import Predictor
+from regkit.sample.predictor import FixedEffects, Predictor
 from regkit.sample.reader import Ledger, Reader
 
 T = TypeVar("T")
@@ -87,8 +89,7 @@ class Batch:
         if predictor.origin or self.rows.design.formula.offsets:
             index.T[...] += predictor.origin + self.offset  # to each index, if there are several
         if predictor.absorbed is not None:
-            for codes, values in zip(self.rows.absorbed_levels[1], predictor.absorbed.values):
-                index += values.take(codes[self.where])
+            index += self.rows.look_up(predictor.absorbed, predictor.absorbed.values, self.where)
         return index
 
 
@@ -159,9 +160,9 @@ class Scanner:
     def at(self, rows: slice | Array) -> slice | Array:
         return rows if self.positions is None else self.positions[rows]
 
-    def level_keys(self, term: Term) -> Array:
+    def level_keys(self, term: Term, where: slice | Array = slice(None)) -> Array:
         """One number per row for its combination of the term's levels."""
-        variables, at = self.design.variables, self.at(slice(0, self.count))
+        variables, at = self.design.variables, self.at(where)
         if math.prod(variables[i].size for i in term) >= 2**62:
             raise RegkitError(
                 f"{self.design.formula.label(term)} has too many possible combinations. Combine "
@@ -185,6 +186,53 @@ class Scanner:
             keys.append(present.astype(np.intp, copy=False))
             codes.append(found)
         return keys, codes
+
+    def places_among(
+        self, known: Sequence[Array], where: slice | Array = slice(None)
+    ) -> tuple[list[Array], Array | np.bool_]:
+        """Each row's place among each absorbed factor's `known` keys, and the rows without one."""
+        own = self.__dict__.get("absorbed_levels")
+        if own and all(map(operator.is_, own[0], known)):
+            return [codes[where] for codes in own[1]], np.False_
+        codes, unseen = [], np.False_
+        for term, part in zip(self.design.formula.absorbed, known):
+            places = keys = self.level_keys(term, where).astype(np.intp, copy=False)
+            if term[1:] or len(part) < self.design.variables[term[0]].size:
+                places = part.searchsorted(keys).clip(max=len(part) - 1)
+                unseen = unseen | (part[places] != keys)
+            codes.append(places)
+        return codes, unseen
+
+    def look_up(
+        self, effects: FixedEffects, tables: Sequence[Array], where: slice | Array = slice(None)
+    ) -> Array:
+        """Each row's sum from `tables` shaped like the effects; NaN for a combination not seen."""
+        codes, unseen = self.places_among(effects.keys, where)
+        total = self.links(effects.keys, codes, effects.trends, where).times(tables)
+        total[unseen] = np.nan
+        return total
+
+    def slope_variables(self, where: slice | Array = slice(None)) -> list[list[Array]]:
+        """For each absorbed factor, the variables on which its levels have slopes."""
+        formula, at = self.design.formula, self.at(where)
+        return [
+            [self.values[i][0][at].astype(float, copy=False) for i in term]
+            for term in formula.slopes or [()] * len(formula.absorbed)
+        ]
+
+    def links(
+        self,
+        keys: Sequence[Array],
+        codes: Sequence[Array],
+        trends: Trends | None,
+        where: slice | Array = slice(None),
+    ) -> Links:
+        """The columns of the absorbed effects in some rows, which have these `codes`."""
+        slopes = []
+        if trends is not None:
+            each = enumerate(zip(codes, self.slope_variables(where)))
+            slopes = [trends.columns(i, *pair) for i, pair in each]
+        return Links(codes, list(map(len, keys)), slopes)
 
     def _product(self, product: Product, at: slice | Array) -> Array:
         (i, j), *rest = product
@@ -247,14 +295,22 @@ class Scanner:
             block.dense[:, -1], weights, loss = self.reweighting(Batch(self, rows, block))
             roots = np.sqrt(weights)
         if self.absorption is not None:
-            block = Block(block.solid())
-            columns = block.dense.T
-            columns[0] = 0.0  # the effects absorb the constant
-            for codes, effects in zip(self.absorption.codes, self.level_effects):
-                here = codes[rows].astype(np.intp, copy=False)
-                for column, effect in zip(columns[1:], effects.T[1:]):
-                    column -= effect.take(here, mode="clip")
+            block = self._less_effects(block, self.absorption.links, rows)
         return block if roots is None else block.scale(roots), loss
+
+    def _less_effects(self, block: Block, links: Links, rows: slice | Array) -> Block:
+        if not block.dummies:
+            links.subtract([part[:, 1:] for part in self.level_effects], block.dense[:, 1:], rows)
+            columns = block.dense
+        else:  # a row's effects lie side by side, and its own few entries are added to them
+            columns = links.times(self.level_effects, rows)
+            np.negative(columns, out=columns)
+            columns[:, : block.dense.shape[1]] += block.dense
+            flat, firsts = columns.reshape(-1), np.arange(len(block)) * block.width
+            for own in block.dummies:
+                flat[firsts + own.start + own.codes] += 1.0 if own.values is None else own.values
+        columns[:, 0] = 0.0  # the effects absorb the constant
+        return Block(columns)
 
     def _runs(self, part: range | None, size: int) -> Iterator[tuple[slice, Array]]:
         """Slices of the rows, each with the one buffer that they share."""

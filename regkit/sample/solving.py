@@ -34,10 +34,7 @@ class Solution:
 
 def absorbed(sample: Sample) -> Sample:
     sample.design.check_width(sample.count, wide=False)
-    if not sample.design.formula.absorbed:
-        return sample
-    rows = sample.in_memory("Absorbing effects")
-    return rows if rows.absorption else rows.absorb()
+    return sample.absorb() if sample.design.formula.absorbed else sample
 
 
 def solve(sample: Sample) -> Solution:
@@ -46,19 +43,19 @@ def solve(sample: Sample) -> Solution:
     explained = float(triangle.coordinates @ triangle.coordinates)
     if len(triangle.aliased):
         triangle = exchanged(triangle, _reference_columns(design), design.owners)
-    if design.formula.absorbed:
-        rows, null = sample.in_memory("Absorbing effects"), triangle.null_direction
-        assert rows.absorption is not None
+    if sample.absorption is not None:
+        null = triangle.null_direction
 
         def of_columns(shifted: Array, response: float) -> list[Array]:
-            return [part @ design.coding.to_raw(shifted, response) for part in rows.level_effects]
+            return [part @ design.coding.to_raw(shifted, response) for part in sample.level_effects]
 
-        explained += rows.response_sums[1]
+        explained += sample.response_sums[1]
         effects = FixedEffects(
-            rows.absorbed_levels[0],
+            sample.absorbed_keys,
             of_columns(-triangle.shifted, 1.0),
-            *rows.absorption.rank,
+            *sample.absorption.rank,
             null and of_columns(null[0], 0.0),
+            trends=sample.trends,
         )
     origin = float(triangle.columns.shift[-1])
     return Solution(sample, triangle, Predictor(triangle.shifted, origin, effects), explained)

@@ -75,9 +75,11 @@ def _check_shapes(fit: Fit) -> None:
         if covariance is not None and covariance.inner is not None:
             shapes.append((covariance.inner, root.inverse.shape))
     if effects is not None:
-        shapes += [
-            (values, keys.shape) for values, keys in zip(effects.values, effects.keys, strict=True)
-        ]
+        terms = [1 + len(part) for part in fit.design.formula.slopes] or [1] * len(effects.keys)
+        parts = zip(effects.values, effects.keys, terms, strict=True)
+        shapes += [(values, (count * len(keys),)) for values, keys, count in parts]
+        if effects.sums is not None:
+            effects.sums.equations((effects.rank, effects.exact_rank))
     if fit.penalty is not None:
         shapes.append((fit.penalty.path, (len(fit.penalty.alphas), width)))
     if bool(effects) != bool(fit.design.formula.absorbed) or any(
