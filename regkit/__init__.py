@@ -18,9 +18,9 @@ from regkit.linalg.factor import Factor
 from regkit.links import Link
 from regkit.models.base import Estimator
 from regkit.models.each import fit_each
+from regkit.models.glm import GLM, Logit, NegativeBinomial, Poisson, Probit
 from regkit.models.instrumental import IV
 from regkit.models.least_squares import GLS, OLS, WLS
-from regkit.models.logit import Logit
 from regkit.models.penalised import ElasticNet, Lasso, Ridge
 from regkit.models.searches import best_subset, stepwise
 from regkit.results.base import Result
@@ -32,11 +32,42 @@ __version__ = "0.1.0"
 ols, wls, gls = OLS, WLS, GLS
 
 __all__ = [
-    "AR1", "GLS", "IV", "OLS", "WLS", "ElasticNet", "Estimator", "Factor", "Fit", "Lasso", "Link",
-    "Logit", "RegkitError", "RegkitWarning", "Result", "Ridge", "Sample", "Sampling", "best_subset",
-    "check_estimator", "compare", "cross_validate", "fit_each",
-    "gls", "load", "minimise", "ols",
-    "plot_coefficients", "rank", "stepwise", "table", "wls",
+    "AR1",
+    "GLM",
+    "GLS",
+    "IV",
+    "OLS",
+    "WLS",
+    "ElasticNet",
+    "Estimator",
+    "Factor",
+    "Fit",
+    "Lasso",
+    "Link",
+    "Logit",
+    "NegativeBinomial",
+    "Poisson",
+    "Probit",
+    "RegkitError",
+    "RegkitWarning",
+    "Result",
+    "Ridge",
+    "Sample",
+    "Sampling",
+    "best_subset",
+    "check_estimator",
+    "compare",
+    "cross_validate",
+    "fit_each",
+    "gls",
+    "load",
+    "minimise",
+    "ols",
+    "plot_coefficients",
+    "rank",
+    "stepwise",
+    "table",
+    "wls",
 ]  # fmt: skip
 
 

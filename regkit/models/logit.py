@@ -1,5 +1,0 @@
-"""Logistic regression."""
-
-from regkit.models.glm import Logit
-
-__all__ = ["Logit"]
