@@ -524,3 +524,22 @@ def test_edits_after_the_fit():
         else:  # the model took a copy
             fresh = rk.IV("y ~ x + [d ~ z1 + z2]", simulated(0, 1)).fit(cov_type="HC1")
             assert found and str(robust.summary()) == str(fresh.summary())
+
+
+@pytest.mark.parametrize(
+    ("right", "names"),
+    [
+        ("[d ~ z1]", "Intercept d"),
+        ("1 + [d ~ z1]", "Intercept d"),
+        ("0 + [d ~ z1]", "d"),
+        ("[d ~ z1] - 1", "d"),
+        ("-1 + [d~z1] + x", "x d"),
+        ("[d ~ z1] | other", "d"),
+        (". - y2 - z2 + [d ~ z1]", "Intercept x cl other d"),
+    ],
+)
+def test_a_refit_keeps_the_terms(right, names):
+    data = simulated(0, 1).assign(y2=1.0)
+    result = rk.IV(f"y ~ {right}", data).fit(**errors("cluster"))
+    assert list(result.params.index) == list(result.refit(drop=[0]).params.index) == names.split()
+    assert set(result.refit(". ~ . + z2").params.index) == {"z2", *names.split()}

@@ -187,13 +187,15 @@ def updated_brackets(formula: Formula, roles: Roles, text: str | None) -> Bracke
     """A refit's formula. Dots outside the brackets stand for the exogenous terms, and those
     inside for that side of the old brackets, which stay if there are no new ones."""
     exogenous, instruments, endogenous = roles.split(formula)
-    old = read_brackets(formula.text)
-    if text is None:
-        return old
+    if text is None and not formula.dotted:
+        return read_brackets(formula.text)
+    text = text or ". ~ ."  # a dot might take in other columns by now
     new, outside = find_brackets(text), formula.with_terms(exogenous)
     given = text if new is None else new.outside
     if (changed := updated(outside, given)) == given:
         return read_brackets(text)  # a formula in full
+    if not (exogenous or formula.intercept or formula.absorbed):
+        changed = changed.replace(" + 1", "", 1)  # which stood for no terms, not for an intercept
 
     def side(written: str, terms: Sequence[Term]) -> str:
         plain = replace(
