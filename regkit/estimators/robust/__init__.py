@@ -1,0 +1,1 @@
+"""M-estimation: losses, passes, the descent, and a start that outliers cannot move."""
