@@ -17,6 +17,7 @@ from regkit.fit import Fit, Sampling
 from regkit.linalg.factor import Factor
 from regkit.links import Link
 from regkit.models.base import Estimator
+from regkit.models.classes import MNLogit, OrderedLogit, OrderedProbit, mnlogit
 from regkit.models.each import fit_each
 from regkit.models.glm import GLM, Logit, NegativeBinomial, Poisson, Probit
 from regkit.models.instrumental import IV
@@ -45,7 +46,10 @@ __all__ = [
     "Lasso",
     "Link",
     "Logit",
+    "MNLogit",
     "NegativeBinomial",
+    "OrderedLogit",
+    "OrderedProbit",
     "Poisson",
     "Probit",
     "RegkitError",
@@ -62,13 +66,14 @@ __all__ = [
     "gls",
     "load",
     "minimise",
+    "mnlogit",
     "ols",
     "plot_coefficients",
     "rank",
     "stepwise",
     "table",
     "wls",
-]  # fmt: skip
+]
 
 
 def __dir__() -> list[str]:

@@ -19,6 +19,7 @@ from regkit.data.columns import plain_levels
 from regkit.errors import listing
 from regkit.fit import Covariance, Fit
 from regkit.inference.fixed_effects import absorption_of, equations_of
+from regkit.inference.outcomes import across_indexes
 from regkit.inference.projection import quadratic_form
 from regkit.inference.scores import PURPOSE
 from regkit.inference.wald import coefficient_errors
@@ -26,7 +27,7 @@ from regkit.linalg.absorption import Absorption
 from regkit.linalg.block import Block, gram
 from regkit.linalg.equations import Tabulated
 from regkit.linalg.links import Links
-from regkit.linalg.subspace import span, upper_factor
+from regkit.linalg.subspace import complement, span, upper_factor
 from regkit.sample.absorbing import LevelSums
 from regkit.sample.groups import GroupSums, add_each, group_sums, grouping, labels_of
 from regkit.sample.labels import group_codes
@@ -187,17 +188,19 @@ def with_lone_clusters(
 ) -> Covariance:
     """`inners` has each column of clusters, with its own covariance if that is at hand. So are
     any `sums` by those columns, which tell their labels."""
-    if not (fit.dispersion > 0 and fit.root.rank and fit.inference()[0].has_leverage):
+    if not (fit.dispersion > 0 and fit.root.rank and fit.one_index.inference()[0].has_leverage):
         return covariance
-    found = [np.zeros((fit.root.rank, 0))]
+    found = [np.zeros((fit.one_index.root.rank, 0))]
     for n, (name, inner) in enumerate(inners.items()):
         if fit.absorbed:
             own = sums[n] if sums else fit.reduce(PURPOSE, partial(_clusters, name), needs=[name])
             found += _by_halving(fit, name, own.labels)
         elif not _is_regular(inner, fit.dispersion):
-            found += _by_leverage(fit, name)
+            found += _by_leverage(fit.one_index, name)
     if not (lone := np.hstack(found)).size:
         return covariance
+    if fit.one_index is not fit:
+        lone = complement(across_indexes(fit, complement(lone)))
     errors = coefficient_errors(
         replace(
             fit, covariance=Covariance(inner=np.eye(len(lone)) * fit.dispersion, unmeasured=lone)

@@ -13,6 +13,7 @@ from regkit.errors import RegkitError, warn
 from regkit.fit import Fit, OnTable
 from regkit.inference.after_search import refuse_after_search
 from regkit.inference.fixed_effects import effect_labels, look_up
+from regkit.inference.outcomes import across_indexes
 from regkit.inference.prediction import linear_predictor
 from regkit.inference.projection import coordinates, outside
 from regkit.inference.wald import Joint, classical_test, covariance_of, joint_test
@@ -152,7 +153,7 @@ def nested_test(small: Fit, large: Fit, largest: Fit) -> Joint:
             "or write those to be tested as C(...)."
         )
     shared = order is None and _shares_columns(small, large)
-    found = None if shared else _by_projection(small, large, order, every_column=robust)
+    found = None if shared else _by_projection(small.one_index, large.one_index, order, robust)
     if not count:
         raise SameSpan("The two models span the same columns, so there is nothing to test.")
     if not robust:
@@ -160,9 +161,13 @@ def nested_test(small: Fit, large: Fit, largest: Fit) -> Joint:
     if found is None:
         extra = np.flatnonzero(~large.index.isin(small.names))
         return joint_test(large, lost_directions(large.root, extra))
-    inside = found[:, 1 : 1 + small.root.rank]
+    inside = found[:, 1 : 1 + small.one_index.root.rank]
     directions = complement(inside)
-    return joint_test(large, directions, found[:, 0] @ directions)
+    if large.one_index is large:
+        return joint_test(large, directions, found[:, 0] @ directions)
+    if len({frozenset(_labels(f, [f.design.formula.offsets])) for f in (small, large)}) > 1:
+        raise RegkitError("The offsets differ. Test the coefficient's value with t_test instead.")
+    return joint_test(large, across_indexes(large, directions))
 
 
 def nested_tests(fits: Sequence[Fit]) -> tuple[pd.DataFrame, list[Joint], list[Fit]]:
