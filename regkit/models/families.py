@@ -24,6 +24,7 @@ from regkit.links import LINKS, Link, LogLink
 from regkit.models.base import Estimator, open_data
 from regkit.sample.opening import AnyTable, reduce_table
 from regkit.sample.protocol import Sample
+from regkit.sample.trials import weighted_by
 
 _ROWS_INSPECTED = 1000  # for the type of the response
 _POWERS = {1: "identity", -1: "inverse", -2: "inverse_squared", 0.5: "sqrt"}
@@ -82,10 +83,6 @@ def named_column(table: Any, value: object, role: str) -> tuple[AnyTable, str]:
     if name not in table.names:
         table = table.with_named(name, table.column(name))
     return table.attach(name, role)
-
-
-def _product(names: tuple[str, str], table: Table) -> Array:
-    return np.multiply(*(table.column(name).numbers for name in names), dtype=float)
 
 
 def _kinds_of_shares(name: str, table: Table) -> Array:
@@ -181,10 +178,7 @@ class WithFamily(Estimator):
             columns = tuple(dict.fromkeys([*response.columns, trials]))
             share = compile_expression(f"I({enclosed(response, '()')} / {quoted(trials)})", columns)
             formula = replace(formula, expressions=(share, *formula.expressions[1:]))
-        weights = trials
-        if reader.weights is not None:
-            names, weights = (reader.weights, trials), f"{reader.weights} times {trials}"
-            table = table.derive(weights, partial(_product, names), names)
+        table, weights = weighted_by(table, reader.weights, trials)
         return self._replaced(
             _table=table, _reader=replace(reader, formula=formula, weights=weights)
         )

@@ -1,6 +1,6 @@
 """What the checks of a model return: the numbers, and a report of them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -13,6 +13,9 @@ from regkit.report.measures import shown_measure
 from regkit.report.numbers import count, fixed, number, share
 from regkit.report.render import Document, Renderable, Table
 from regkit.report.summary import short_formula
+
+_LABELS = {"rmse": "RMSE", "mae": "MAE", "r2": "R²", "auc": "AUC", "deviance": "Mean deviance"}
+_SHARES = ("r2", "auc", "accuracy")
 
 
 class Deletion(Renderable):
@@ -69,8 +72,10 @@ class Validation(Renderable):
     ----------
     rmse, mse, mae, r2 : float
         Over all held-out rows together, weighted as the model is.
+    deviance, log_loss, auc : float
+        The same, for the models that have them. The first two are means over the rows.
     folds : DataFrame
-        ``rmse``, ``mae``, ``r2`` and ``nobs`` for each fold.
+        Those measures and ``nobs``, for each fold.
     predictions : Series or None
         Each row's prediction from the folds without it; None for a Dask frame.
     unscored : int
@@ -87,14 +92,24 @@ class Validation(Renderable):
     def __init__(self, title: str, how: str, found: HeldOut) -> None:
         errors, self.folds, self.predictions, self.warnings = found
         self._title, self._how, self.unscored = title, how, errors.unscored
-        self.rmse, self.mae, self.r2, self.nobs = errors.scores.values()
-        self.mse = errors.squared / errors.weight
+        self._scores = errors.scores
+        vars(self).update(self._scores)
+        if "mse" in errors.sums:
+            self.mse = errors.sums["mse"] / errors.weight
 
     def document(self) -> Document:
-        def row(label: Any, rmse: float, mae: float, r2: float, nobs: float) -> list[str]:
-            return [str(label), count(nobs), number(rmse), number(mae), share(r2)]
+        names = [name for name in self._scores if name != "nobs"]
 
-        rows = [row(*values) for values in self.folds.itertuples()] if len(self.folds) <= 20 else []
-        rows.append(row("All", self.rmse, self.mae, self.r2, self.nobs))
-        table = Table(["Fold", "Rows", "RMSE", "MAE", "R²"], rows, "lr...", len(rows) - 1 or None)
+        def row(label: object, scores: Mapping[str, float]) -> list[str]:
+            cells = [(share if name in _SHARES else number)(scores[name]) for name in names]
+            return [str(label), count(scores["nobs"]), *cells]
+
+        rows = [row(*fold) for fold in self.folds.iterrows()] if len(self.folds) <= 20 else []
+        rows.append(row("All", self._scores))
+        header = [
+            "Fold",
+            "Rows",
+            *(_LABELS.get(n, n.replace("_", " ").capitalize()) for n in names),
+        ]
+        table = Table(header, rows, "lr" + "." * len(names), len(rows) - 1 or None)
         return Document(self._title, [self._how], [table], self.warnings)

@@ -7,7 +7,7 @@ from regkit.arrays import Array
 from regkit.estimators.glm.fit import LikelihoodFit
 from regkit.fit import Fit
 from regkit.inference.prediction import linear_predictor
-from regkit.results.inference import InferenceResult
+from regkit.results.likelihood import LikelihoodTests
 from regkit.results.members import measure, of_fit
 
 
@@ -31,7 +31,7 @@ def deviance_residuals(fit: LikelihoodFit) -> Array:
     )
 
 
-class GLMResult(InferenceResult):
+class GLMResult(LikelihoodTests):
     """The result of GLM, Logit, Probit, Poisson or NegativeBinomial."""
 
     _fit: LikelihoodFit
@@ -67,7 +67,7 @@ class GLMResult(InferenceResult):
         """As in statsmodels: the mean for GLM, and the linear index for the named models."""
         return self._by_row(_index, "Computing fitted values") if self._fit.fits_index else self.mu
 
-    resid_response = InferenceResult.resid
+    resid_response = LikelihoodTests.resid
 
     @property
     def resid_pearson(self) -> pd.Series:

@@ -1,0 +1,213 @@
+"""Tests of whole terms, for any model: by Wald's statistic, or by refitting without them."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cache, partial
+
+import numpy as np
+import pandas as pd
+
+from regkit.arrays import Array
+from regkit.errors import RegkitError, check_choice, listing, warn
+from regkit.fit import Fit
+from regkit.formula.design import Design
+from regkit.formula.parsing import Formula
+from regkit.inference.after_search import refuse_after_search
+from regkit.inference.covariance import same_covariance
+from regkit.inference.wald import Joint, classical_test, covariance_of, joint_test, wald_caption
+from regkit.linalg.moments import Coding
+from regkit.linalg.subspace import lost_directions, remove, span
+from regkit.runtime import cached_property, tracked
+from regkit.sample.protocol import Sample
+from regkit.sample.sum_coding import sum_coded
+
+Refit = Callable[[Sample], Fit]
+
+TYPES = {1: 1, 2: 2, 3: 3, "I": 1, "II": 2, "III": 3}
+# A unit direction with less than this outside the later terms' is one of theirs.
+_OWN = 1e-6
+
+
+def left_out(formula: Formula, kind: int, term: int) -> list[int]:
+    """The terms that a test of this type takes to be absent."""
+    after = list(range(term + 1, len(formula.terms)))
+    return {1: after, 2: formula.containing[term], 3: []}[kind]
+
+
+def term_test(fit: Fit, term: int, after: list[int]) -> tuple[float, Joint]:
+    """The sum of squares and test of a term, in the model without the terms that come `after`."""
+    triangle, inner = fit.root, covariance_of(fit).inner
+    columns, ignored = (
+        np.flatnonzero(fit.owners == term),
+        np.flatnonzero(np.isin(fit.owners, after)),
+    )
+    plain = inner is None and not covariance_of(fit).reference
+    if plain and not after and len(columns) > max(100, triangle.rank / 2):
+        # For a very wide term, the few columns that stay are the shorter way.
+        rest = span(np.delete(triangle.matrix[: triangle.rank, :-1], columns, axis=1))
+        squares = float(np.square(remove(rest, triangle.coordinates)).sum())
+        return squares, classical_test(fit, squares, triangle.rank - rest.shape[1])
+    directions = lost_directions(triangle, np.append(ignored, columns))
+    if not len(ignored):
+        squares = float(np.square(triangle.coordinates @ directions).sum())
+        return squares, joint_test(fit, directions)
+    later = lost_directions(triangle, ignored)
+    own = span(remove(later, directions), np.full(directions.shape[1], _OWN))
+    squares = float(np.square(triangle.coordinates @ own).sum())
+    if inner is not None and own.size and later.size and fit.dispersion > 0:
+        # As in car: the part of the term's estimates that is uncorrelated with the later ones.
+        both = joint_test(fit, directions)
+        if both.problem:
+            return squares, both._replace(df_num=own.shape[1])
+        own = np.linalg.qr(
+            own - later @ np.linalg.solve(later.T @ inner @ later, later.T @ inner @ own)
+        )[0]
+    return squares, joint_test(fit, own)
+
+
+def _wald(fit: Fit, term: int, after: list[int]) -> Joint:
+    test = term_test(fit, term, after)[1]
+    diverges = fit.df > fit.root.rank + (fit.absorbed.rank if fit.absorbed else 0)
+    if diverges and np.isnan(fit.params[fit.owners == term]).any():
+        problem = "a Wald test needs finite estimates; classical errors give a likelihood ratio"
+        return Joint(math.nan, int(np.count_nonzero(fit.owners == term)), test.df_denom, problem)
+    return test
+
+
+@dataclass(frozen=True, eq=False)
+class _Narrowed(Design):
+    """A design less the columns of some terms, with the others coded as they were."""
+
+    whole: Design | None = None
+    dropped: tuple[int, ...] = ()
+
+    @cached_property
+    def _columns(self) -> tuple[tuple[str, ...], Array, Coding]:
+        assert self.whole is not None
+        kept, coding = np.flatnonzero(~np.isin(self.whole.owners, self.dropped)), self.whole.coding
+        places = np.append(kept, len(self.whole.owners))
+        coding = replace(
+            coding,
+            selection=None if coding.selection is None else coding.selection[places],
+            matrix=None if coding.matrix is None else coding.matrix[:, places],
+            single=tuple(np.flatnonzero(np.isin(kept, coding.single)).tolist()),
+        )
+        return tuple(self.whole.names[j] for j in kept), self.whole.owners[kept], coding
+
+
+def _plain_rows(fit: Fit, purpose: str) -> Sample:
+    sample = fit.sample(purpose)
+    return sample.under(sample)
+
+
+def _refits(fit: Fit, design: Design, refit: Refit) -> Callable[[tuple[int, ...]], Fit]:
+    """What gives the fit without some terms' columns."""
+    sample = _plain_rows(fit, "A likelihood-ratio test")
+    parts = {f.name: getattr(design, f.name) for f in fields(Design)}
+
+    @cache
+    def without(terms: tuple[int, ...]) -> Fit:
+        if not terms:
+            return fit
+        return refit(sample.with_design(_Narrowed(**parts, whole=design, dropped=terms)))
+
+    return without
+
+
+def _ratio(small: Fit, large: Fit, fit: Fit) -> Joint:
+    return classical_test(
+        fit, max(small.deviance - large.deviance, 0.0), round(large.df - small.df)
+    )
+
+
+def _by_ratio(fit: Fit) -> bool:
+    return covariance_of(fit).inner is None and not math.isnan(fit.deviance)
+
+
+def _table(fit: Fit, labels: Sequence[str], tests: Sequence[Joint], wald: bool) -> pd.DataFrame:
+    problems: dict[str, list[str]] = {}
+    for label, test in zip(labels, tests):
+        if test.problem:
+            reason = test.problem if test.df_num else "it adds nothing to the other terms"
+            problems.setdefault(reason, []).append(label)
+    for reason, named in problems.items():
+        warn(f"The test of {listing(named, quote=False)} is NaN: {reason}.")
+    rows = [(t.statistic * t.df_num, t.df_num, t.statistic, t.df_denom, t.pvalue) for t in tests]
+    names = ["chi2", "df", "F", "df_denom", "PR(>F)"]
+    table = pd.DataFrame(np.reshape(rows, (-1, 5)), list(labels), names).astype({"df": int})
+    if not covariance_of(fit).use_t:
+        table = table.drop(columns=["F", "df_denom"]).rename(columns={"PR(>F)": "PR(>chi2)"})
+    caption = (wald_caption(fit) or "Wald tests") if wald else "Likelihood-ratio tests"
+    return table.rename_axis(columns=caption)
+
+
+def anova(fit: Fit, kind: int | str, refit: Refit, by_ratio: bool = False) -> pd.DataFrame:
+    """With `by_ratio`, likelihood ratios wherever the covariance is the model's own."""
+    check_choice("type", kind, TYPES)
+    refuse_after_search(fit, "An ANOVA table")
+    number, design, formula = TYPES[kind], fit.design, fit.design.formula
+    rows = cache(partial(_plain_rows, fit, "Type III ANOVA with interactions"))
+    if number == 3:
+        design = sum_coded(design, rows) or design
+    absent = [(term, left_out(formula, number, term)) for term in range(len(formula.terms))]
+    if by_ratio and _by_ratio(fit):
+        without = _refits(fit, design, refit)
+        tests = [
+            _ratio(without(tuple(sorted([term, *after]))), without(tuple(after)), fit)
+            for term, after in tracked(absent, "Refitting", len(absent), "term")
+        ]
+        return _table(fit, formula.labels, tests, wald=False)
+    if design is not fit.design:
+        fit = same_covariance(refit(rows().with_design(design)), fit)
+    return _table(fit, formula.labels, [_wald(fit, *pair) for pair in absent], wald=True)
+
+
+def _changes(fit: Fit, changes: Iterable[tuple[str, Fit, Joint]]) -> pd.DataFrame:
+    """The fit, then each other one with the test between them."""
+    labels, fits, tests = zip(("(none)", fit, Joint(math.nan, 0, math.nan)), *changes)
+    table = _table(fit, labels, tests, wald=not _by_ratio(fit))
+    for place, name in enumerate(("deviance", "aic", "bic"), 1):
+        table.insert(place + 1, name, [each.statistics.get(name, math.nan) for each in fits])
+    return table[["df", "deviance", "aic", "bic", "chi2", *table.columns[5:]]]
+
+
+def drop_table(fit: Fit, refit: Refit) -> pd.DataFrame:
+    refuse_after_search(fit, "drop1")
+    formula, without, changes = fit.design.formula, _refits(fit, fit.design, refit), []
+    terms = [term for term, larger in enumerate(formula.containing) if not larger]
+    for term in tracked(terms, "Refitting", len(terms), "term"):
+        small = without((term,))
+        test = _ratio(small, fit, fit) if _by_ratio(fit) else _wald(fit, term, [])
+        changes.append((formula.labels[term], small, test))
+    return _changes(fit, changes)
+
+
+def candidates(fit: Fit, wider: Sample, count: int) -> list[tuple[str, Design]]:
+    """Each term that can be added, with the design that has it. `wider` has them all, and must
+    have the `count` rows that the model read."""
+    old, new = fit.design.formula, wider.design.formula
+    if len({(f.intercept, len(f.offsets), len(f.absorbed)) for f in (old, new)}) > 1:
+        raise RegkitError("add1 takes only terms, without an offset, a | or a change of intercept.")
+    if wider.count < count:
+        raise RegkitError(
+            f"The candidate terms are missing in some of the model's rows. {wider.ledger} Fit the "
+            "model on the complete rows first."
+        )
+    present = set(new.find(old.labels, "The model"))
+    waiting = {t for term, each in enumerate(new.containing) if term not in present for t in each}
+    return [
+        (new.labels[term], wider.design.with_terms([*present, term]))
+        for term in sorted(set(range(len(new.terms))) - present - waiting)
+    ]
+
+
+def add_table(fit: Fit, wider: Sample, count: int, refit: Refit) -> pd.DataFrame:
+    refuse_after_search(fit, "add1")
+    changes = []
+    for label, design in candidates(fit, wider, count):
+        large = same_covariance(refit(wider.with_design(design)), fit)
+        term = design.formula.labels.index(label)
+        test = _ratio(fit, large, large) if _by_ratio(fit) else _wald(large, term, [])
+        changes.append((label, large, test))
+    return _changes(fit, changes)

@@ -1,0 +1,95 @@
+"""What the results of models with a deviance share."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from regkit.errors import RegkitError
+from regkit.fit import Fit
+from regkit.inference.terms import add_table, anova, drop_table
+from regkit.report.margins import Margins
+from regkit.results.base import listed
+from regkit.results.inference import InferenceResult
+from regkit.sample.protocol import Sample
+
+
+class LikelihoodTests(InferenceResult):
+    """A result whose terms are tested by refitting without them."""
+
+    _holders = "least squares and models with a deviance do"
+
+    @classmethod
+    def _serves(cls, fit: Fit) -> bool:
+        return cls is not LikelihoodTests and super()._serves(fit)
+
+    def _refit(self, sample: Sample) -> Fit:
+        return self.model._settled(self._fit)._estimated(sample)
+
+    def anova(self, type: int | str = 2) -> pd.DataFrame:
+        """Tests by term: likelihood ratios, or Wald tests under a robust covariance.
+
+        Parameters
+        ----------
+        type : {1, 2, 3}
+            Each term after those before it; after all that do not contain it; or after all
+            others, with sum-to-zero contrasts.
+
+        Returns
+        -------
+        DataFrame
+            ``chi2``, ``df`` and the p-value; from ``F`` if the dispersion is estimated.
+
+        Examples
+        --------
+        >>> rk.Logit("I(wage > 12) ~ educ + C(job)", data).fit().anova()["df"].tolist()
+        [1, 2]
+        """
+        return anova(self._verified, type, self._refit, by_ratio=True)
+
+    def drop1(self) -> pd.DataFrame:
+        """The fit without each term that no interaction contains, with tests as in `anova`.
+
+        Examples
+        --------
+        >>> rk.Logit("I(wage > 12) ~ educ * exper", data).fit().drop1().index.tolist()
+        ['(none)', 'educ:exper']
+        """
+        return drop_table(self._verified, self._refit)
+
+    def add1(self, terms: str | Sequence[str]) -> pd.DataFrame:
+        """The fit with each of some terms added, with tests as in `anova`.
+
+        Parameters
+        ----------
+        terms : str or list of str
+            As on the right of a formula. An interaction waits for its margins.
+
+        Examples
+        --------
+        >>> rk.Logit("I(wage > 12) ~ educ", data).fit().add1("exper + C(job)").index.tolist()
+        ['(none)', 'exper', 'C(job)']
+        """
+        self._verified.sample("add1")
+        formula = self._fit.design.formula.written(extra=" + ".join(listed(terms)))
+        own, wider = (self.model._changed(self._fit, f, [], [])._read() for f in (None, formula))
+        return add_table(self._fit, wider, own.count, self._refit)
+
+    def get_margeff(self, at: str = "overall", method: str = "dydx", dummy: bool = True) -> Margins:
+        """`marginal_effects` under statsmodels' name: one for each column of the data.
+
+        Parameters
+        ----------
+        at, method, dummy
+            Only "overall" and "dydx". A category's effect is always a difference.
+
+        Examples
+        --------
+        >>> rk.Logit("I(wage > 12) ~ educ", data).fit().get_margeff().margeff.shape
+        (1,)
+        """
+        if (at, method) != ("overall", "dydx"):
+            raise RegkitError(
+                "get_margeff gives average effects only (at='overall', method='dydx'). For those "
+                "at chosen values, use marginal_effects(at=...)."
+            )
+        return Margins(self._fit, self.marginal_effects)
