@@ -157,12 +157,9 @@ def score(fit: Fit, data: Any, weights: Any) -> pd.Series:
     if not found.count:
         raise RegkitError("The data has no complete rows to score. Check its missing values.")
     scores = found.scores
-    if undefined := [
-        label for key, label in (("auc", "AUC"), ("r2", "R²")) if np.isnan(scores.get(key, 0))
-    ]:
-        warn(
-            f"{' and '.join(undefined)} {'are' if undefined[1:] else 'is'} NaN: the response is constant in these rows."
-        )
+    for name, label in (("auc", "AUC"), ("r2", "R²")):
+        if np.isnan(scores.get(name, 0.0)):
+            warn(f"{label} is NaN: the response is constant in these rows.")
     for message in _infinite(found):
         warn(message)
     return pd.Series(scores)

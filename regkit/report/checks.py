@@ -89,6 +89,8 @@ class Validation(Renderable):
     5
     """
 
+    rmse: float
+
     def __init__(self, title: str, how: str, found: HeldOut) -> None:
         errors, self.folds, self.predictions, self.warnings = found
         self._title, self._how, self.unscored = title, how, errors.unscored

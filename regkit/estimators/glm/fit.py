@@ -10,6 +10,7 @@ import numpy as np
 import scipy
 
 from regkit.arrays import Array
+from regkit.errors import RegkitError
 from regkit.estimators.glm.dispersion import log_likelihood, with_best_alpha
 from regkit.estimators.glm.families import (
     BinomialFamily,
@@ -117,6 +118,11 @@ class LikelihoodFit(Fit):
             return np.where(gaps == 0, 0.0, gaps / np.sqrt(variances))
 
     def losses(self, response: Array, index: Array) -> dict[str, Array]:
+        if (impossible := self.family.impossible(response)).any():
+            raise RegkitError(
+                f"{self.design.response} must be {self.family.support} to be scored, but has "
+                f"{response[impossible][0]:g}. Code it as in the fit."
+            )
         deviances = self.row_deviances(response, index)
         if not self.is_binary:
             return {"deviance": deviances}
