@@ -402,6 +402,10 @@ class Fit(Record):
         """The variance of any new observation, if that is the same for all."""
         return None
 
+    def for_new_rows(self) -> Self:
+        """The same, with what `new_variance` would otherwise work out from all of the rows."""
+        return self
+
     def new_variance(self, rows: Rows, weights: object) -> Array | float:
         """The variance of a new observation about its mean."""
         return math.nan

@@ -117,9 +117,9 @@ def test_files_of_version_1_still_open(name):
         dated().head(9),
     )
     assert loaded.keys() == fresh.keys()
-    if name == "cr2":  # the file has only the coefficients' df, so its intervals use the smallest
+    if name in ("cr2", "cluster", "collinear", "ar1"):  # these have no row's own df or variance
         for found in (loaded, fresh):
-            found["intervals"] = np.array(found["intervals"])[:, :2]
+            found["intervals"] = np.array(found["intervals"])[:, : 2 if name == "cr2" else 4]
     for key in {"predict", "original", "intervals"} & fresh.keys():
         close(loaded[key], fresh[key], 1e-6)
 

@@ -3,18 +3,30 @@
 import math
 import numbers
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from regkit.arrays import Array
 from regkit.estimators.smearing import Smearing, smearing
-from regkit.fit import Fit, criteria
+from regkit.estimators.variance_function import VarianceFunction, variance_function
+from regkit.fit import Fit, SavedRows, criteria
 from regkit.formula.design import Design
+from regkit.formula.logged import logged_response
 from regkit.linalg.factor import Factor, Triangle, squared_norms
+from regkit.records import Record
 from regkit.runtime import cached_property
 from regkit.sample.reader import Reader
 from regkit.sample.rows import Rows
+
+
+@dataclass(frozen=True, eq=False)
+class Unweighted(Record):
+    """How a weighted fit smears a new row whose weight is not known."""
+
+    variances: VarianceFunction
+    smearing: Smearing
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -29,7 +41,10 @@ class LinearFit(Fit):
     correlated: bool = False
     rho: float | None = None
     log_variance: Array | None = None  # the coefficients of feasible WLS, with an intercept
+    # What is otherwise worked out from the rows on first use.
     saved_smearing: Smearing | None = None
+    saved_variances: VarianceFunction | None = None
+    saved_unweighted: Unweighted | None = None
 
     deviance_name, predicts_observations = "ssr", True
 
@@ -92,17 +107,56 @@ class LinearFit(Fit):
             return self.whitened_residuals(plain=True)
         return self.rows.unweighted(self.whitened_residuals())
 
+    @property
+    def _is_robust(self) -> bool:
+        return self.covariance is not None and self.covariance.inner is not None
+
+    @property
+    def _needs_weights(self) -> bool:
+        return bool(self.weights or (self.correlated and self.rho is None))
+
+    @cached_property
+    def variances(self) -> VarianceFunction | None:
+        """Under a robust covariance, which does not take the variance to be the model's."""
+        if self.saved_variances or isinstance(self.source, SavedRows) or not self._is_robust:
+            return self.saved_variances
+        return variance_function(self, weighted=True)
+
+    def for_new_rows(self) -> Self:
+        return replace(self, saved_variances=self.variances) if self.variances else self
+
     @cached_property
     def smearing(self) -> Smearing | None:
-        return self.saved_smearing or smearing(self, LinearFit.residuals)
+        if self.saved_smearing or logged_response(self.design) is None:
+            return self.saved_smearing
+        varies = self._needs_weights or self.variances is not None
+        return smearing(self.for_new_rows(), _own_spread, varies)
+
+    @cached_property
+    def unweighted(self) -> Unweighted | None:
+        if isinstance(self.source, SavedRows) or not self._needs_weights:
+            return self.saved_unweighted
+        if logged_response(self.design) and (found := variance_function(self, weighted=False)):
+            smeared = smearing(self, partial(_unweighted_spread, found), varies=True)
+            return Unweighted(found, smeared) if smeared else None
+        return None
 
     @property
     def common_variance(self) -> float | None:
-        robust = self.covariance is not None and self.covariance.inner is not None
-        return None if self.weights or self.correlated or robust else self.scale
+        return None if self.weights or self.correlated or self._is_robust else self.scale
 
     def new_variance(self, rows: Rows, weights: object) -> Array | float:
-        return self.scale / self.new_weights(rows, weights)
+        precisions = self.new_weights(rows, weights)
+        return self.variances(self, rows, precisions) if self.variances else self.scale / precisions
+
+    def spread(self, rows: Rows, weights: object) -> Array | float:
+        """A new observation's standard deviation, as a multiple of the fit's."""
+        if self.variances is None:
+            return self.new_weights(rows, weights) ** -0.5
+        return (self.new_variance(rows, weights) / self.scale) ** 0.5
+
+    def unweighted_spread(self, variances: VarianceFunction, rows: Rows) -> Array:
+        return np.sqrt(variances(self, rows, 1.0) * self.nobs / self.ssr)
 
     def new_weights(self, rows: Rows, weights: object) -> Array | float:
         """The precision of each new observation; NaN where that is not known."""
@@ -135,7 +189,21 @@ class LinearFit(Fit):
             first = int(factor.columns.intercept)
             norms = np.sqrt(squared_norms(factor.matrix[first:].T))
             factor = Factor(np.vstack([factor.matrix[:first], norms]), factor.columns)
-        return replace(super().for_saving(), factor=factor, saved_smearing=self.smearing)
+        return replace(
+            super().for_saving(),
+            factor=factor,
+            saved_smearing=self.smearing,
+            saved_variances=self.variances,
+            saved_unweighted=self.unweighted,
+        )
+
+
+def _own_spread(fit: LinearFit) -> Array | float:
+    return fit.spread(fit.rows, None)
+
+
+def _unweighted_spread(variances: VarianceFunction, fit: LinearFit) -> Array:
+    return fit.unweighted_spread(variances, fit.rows)
 
 
 def log_likelihood(ssr: Any, nobs: int, log_det: float) -> Any:

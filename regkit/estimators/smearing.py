@@ -35,21 +35,26 @@ class Smearing(Record):
         )
 
 
-def smearing(fit: Any, residuals: Callable[[Any], Array]) -> Smearing | None:
-    """None unless the response is logged."""
+def smearing(fit: Any, spread: Callable[[Any], Array | float], varies: bool) -> Smearing | None:
+    """None unless the response is logged. `spread` gives that of a part of the fit's own rows."""
     if isinstance(fit.source, SavedRows) or (logged := logged_response(fit.design)) is None:
         return None
     fit.source.verify()
     rate, unit, nodes, spreads = math.log(logged[0]), 1.0, np.zeros(1), np.ones(1)
-    if (fit.weights or (fit.correlated and fit.rho is None)) and fit.ssr:
+    if varies and fit.ssr:
         unit, nodes = 1 / (rate * math.sqrt(fit.ssr / fit.nobs)), chebyshev.chebpts1(_NODES)
         spreads = unit * (1 + nodes) / (1 - nodes)
 
     def log_sums(part: Any) -> Array:
-        z = rate * residuals(part) * np.sqrt(part.new_weights(part.rows, None))
+        z, counts = rate * part.residuals() / spread(part), part.rows.frequencies
+        if not len(z):
+            return np.full(len(spreads), -np.inf)
         top = z.max()
         z -= top
-        return np.array([s * top + np.log(np.exp(s * z).sum()) for s in spreads])
+        totals = (
+            np.exp(s * z).sum() if counts is None else np.exp(s * z) @ counts for s in spreads
+        )
+        return spreads * top + np.log(list(totals))
 
     logs = fit.reduce("Smearing", log_sums, np.logaddexp) - math.log(fit.nobs)
     return Smearing(chebyshev.chebfit(nodes, logs / spreads, len(nodes) - 1), unit)

@@ -1,34 +1,36 @@
 """Predictions of a logged response on its own scale."""
 
 from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from regkit.arrays import Array
 from regkit.errors import RegkitError
-from regkit.estimators.linear_fit import LinearFit
+from regkit.estimators.linear_fit import LinearFit, Unweighted
 from regkit.estimators.smearing import Smearing
+from regkit.estimators.variance_function import VarianceFunction
 from regkit.formula.logged import logged_response
 from regkit.inference.prediction import linear_predictor
 from regkit.sample.rows import Rows
 
 
-def _means(
-    logged: tuple[float, float, float],
-    smearing: Smearing,
-    weights: object,
-    fit: LinearFit,
-    rows: Rows,
-) -> Array:
-    base, slope, added = logged
-    factor = smearing.factor(fit.new_weights(rows, weights) ** -0.5)
-    if np.isnan(factor).any() and np.isnan(factor).all():
-        raise RegkitError(
-            "The mean of a logged response depends on each row's variance. Give the new rows the "
-            "fit's column of weights, or pass weights= (1 / the relative error variance)."
-        )
-    return (base ** linear_predictor(fit, rows) * factor - added) / slope
+@dataclass(frozen=True)
+class _Means:
+    logged: tuple[float, float, float]
+    smearing: Smearing
+    variances: VarianceFunction | None
+    unweighted: Unweighted | None
+    weights: object
+
+    def __call__(self, fit: LinearFit, rows: Rows) -> Array:
+        base, slope, added = self.logged
+        spread = replace(fit, saved_variances=self.variances).spread(rows, self.weights)
+        factor = self.smearing.factor(spread)
+        if self.unweighted and np.isnan(factor).any():
+            spread = fit.unweighted_spread(self.unweighted.variances, rows)
+            factor = np.where(np.isnan(factor), self.unweighted.smearing.factor(spread), factor)
+        return (base ** linear_predictor(fit, rows) * factor - added) / slope
 
 
 def original_means(fit: LinearFit, weights: object) -> Callable[[LinearFit, Rows], Array]:
@@ -37,4 +39,4 @@ def original_means(fit: LinearFit, weights: object) -> Callable[[LinearFit, Rows
             "scale='original' needs a logged response of one column, such as log(wage + 1); "
             f"this model's is {fit.design.response}."
         )
-    return partial(_means, logged, smearing, weights)
+    return _Means(logged, smearing, fit.variances, fit.unweighted, weights)

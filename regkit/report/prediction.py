@@ -97,7 +97,7 @@ class Prediction:
                 "Absorbed effects have no standard errors, so predictions have no intervals. Use "
                 "predict, or write the effects as terms, as in 'y ~ x + C(firm)'."
             )
-        self._link = fit.link
+        self._link, fit = fit.link, fit.for_new_rows()
 
         def like() -> pd.DataFrame:
             return _labelled(fit, None, pd.RangeIndex(0))
