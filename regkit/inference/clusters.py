@@ -15,7 +15,7 @@ from regkit.inference.scores import PURPOSE, Scores
 from regkit.linalg.absorption import Absorption
 from regkit.linalg.block import gram
 from regkit.linalg.equations import Tabulated
-from regkit.sample.groups import GroupSums, Homes, add_each, group_sums, grouping
+from regkit.sample.groups import GroupSums, Homes, add_each, grouping, sums_by
 from regkit.sample.labels import check_clusters
 
 
@@ -30,16 +30,15 @@ def _informative(fit: Fit, singletons: int) -> slice | Array:
 def _cluster_sums(names: Sequence[str], singletons: int, fit: Fit) -> list[Any]:
     """The rows that the model may fit exactly, and the summed scores of each dimension and of their
     intersection. Then, without any `singletons`, each one's rows, and where absorbed levels lie."""
-    scores, dimensions = Scores(fit), _dimensions(names)
-    sums = [group_sums(fit.rows, some, scores.of) for some in dimensions]
-    homes, kept = list[Homes](), _informative(fit, singletons)
-    for some in dimensions if fit.absorbed else ():
-        groups, levels = grouping(fit.rows, some)
-        if singletons:
+    scores, kept = Scores(fit), _informative(fit, singletons)
+    groupings = [grouping(fit.rows, some) for some in _dimensions(names)]
+    sums, homes = [sums_by(fit.rows, *one, scores.of) for one in groupings], list[Homes]()
+    if singletons:
+        for groups, levels in groupings:
             sums.append(GroupSums(np.bincount(groups[kept], minlength=len(levels[0])), levels))
-        if not some[1:]:
-            factors = zip(absorption_of(fit).codes, absorption_of(fit).sizes)
-            homes += [Homes.of(codes[kept], size, groups[kept], levels) for codes, size in factors]
+    for groups, levels in groupings[: len(names)] if fit.absorbed else ():
+        factors = zip(absorption_of(fit).codes, absorption_of(fit).sizes)
+        homes += [Homes.of(codes[kept], size, groups[kept], levels) for codes, size in factors]
     return [scores.exact_rows, *sums, *homes]
 
 

@@ -25,7 +25,7 @@ from regkit.inference.scores import PURPOSE
 from regkit.inference.wald import coefficient_errors
 from regkit.linalg.absorption import Absorption
 from regkit.linalg.block import Block, gram
-from regkit.linalg.equations import Tabulated
+from regkit.linalg.equations import FOR_SQUARES, Tabulated
 from regkit.linalg.links import Links
 from regkit.linalg.subspace import complement, span, upper_factor
 from regkit.sample.absorbing import LevelSums
@@ -34,8 +34,6 @@ from regkit.sample.labels import group_codes
 
 # A unit direction with less than this of its square outside a cluster has none there.
 _NONE_OUTSIDE = 1e-9
-# The error in a sum of squares is the square of that in the effects.
-_FOR_SQUARES = 1e-8
 # So many rows usually show that every direction varies in two sets of clusters.
 _TRIAL_ROWS = 8000
 _RUN = 16_384
@@ -102,6 +100,18 @@ class _Trial(NamedTuple):
     step: int
 
 
+def _within_cells(links: Links, columns: Array, weights: Array | None) -> Array:
+    """The cross-products of weighted columns among rows that share all their levels. That takes no
+    iterating, and is less than the effects leave."""
+    cells = np.zeros(links.count, dtype=np.intp)
+    for codes, size in zip(links.codes, links.sizes):
+        cells = pd.factorize(cells * size + codes)[0]
+    if max(links.terms) > 1 or not links.count:
+        return np.zeros((columns.shape[1],) * 2)
+    plain = columns if weights is None else columns / np.sqrt(weights)[:, None]
+    return gram(Absorption([cells], [cells.max() + 1], weights).apply(plain))
+
+
 def _sums_outside(
     name: str,
     labels: pd.Index,
@@ -118,9 +128,9 @@ def _sums_outside(
     else:
         candidates = np.flatnonzero(absorption.codes[trial.factor] < trial.levels)[:: trial.step]
         sizes[trial.factor] = trial.levels
-    codes, levels = group_codes(rows, name, "cluster label")
-    present, which = pd.factorize(codes[candidates])[::-1]
-    places, found = labels.get_indexer(labels_of([levels.take(present)]))[which], list[Any]()
+    coded, found = rows.table.column(name).coded, list[Any]()
+    which, present = pd.factorize(coded.codes[rows.at(candidates)])
+    places = labels.get_indexer(labels_of([coded.levels.take(present)]))[which]
     for inside, directions in searches:
         chosen, raw = candidates[~np.isin(places, inside)], basis @ directions
         columns = np.empty((len(chosen), raw.shape[1]), order="F")
@@ -134,6 +144,7 @@ def _sums_outside(
         found += [
             Tabulated.of(Absorption.of(links, weights)),
             LevelSums(links.sums(Block(columns), slice(None), roots), gram(columns)),
+            _within_cells(links, columns, weights) if trial else 0,
         ]
     return found
 
@@ -146,9 +157,11 @@ def _by_halving(fit: Fit, name: str, labels: pd.Index) -> Iterator[Array]:
         halves = [(inside[n::2], directions) for inside, directions in searches for n in (0, 1)]
         outside = partial(_sums_outside, name, labels, halves, trial)
         found, left = fit.reduce(PURPOSE, outside, add_each, [name]), []
-        for (half, directions), equations, sums in zip(halves, found[::2], found[1::2]):
-            explained = equations.projected(sums.by_level, _FOR_SQUARES, squares=True)[1]
-            values, vectors = np.linalg.eigh(sums.gram - explained)
+        for n, (half, directions) in enumerate(halves):
+            equations, sums, least = found[3 * n : 3 * n + 3]
+            if not (trial and np.linalg.eigvalsh(least)[0] > _NONE_OUTSIDE):
+                least = sums.gram - equations.projected(sums.by_level, FOR_SQUARES, sums.gram)[1]
+            values, vectors = np.linalg.eigh(least)
             left.append((half, directions @ vectors[:, values < _NONE_OUTSIDE]))
         return left
 

@@ -28,9 +28,13 @@ U = TypeVar("U")
 
 # The residual of the normal equations, relative to the effects: coefficients keep ten digits.
 TOLERANCE = 1e-11
+# Enough for a sum of squares, whose error is the square of that in the effects.
+FOR_SQUARES = 1e-8
 # Slow progress means weak links, across which a small residual is a larger error. The aim is
 # then this much lower, and the tolerance is what must be met if rounding stops short of it.
 _WEAK_LINKS = 1e-4
+# The same where progress is quick, but perhaps few rows link the levels.
+_FEW_LINKS = 1e-2
 MOST_ITERATIONS = 20_000
 # Pairs of levels that meet, where the table is added up from parts: 1.2 GB.
 MOST_PAIRS = 100_000_000
@@ -55,6 +59,9 @@ _SOLVED_ENTRIES = 2e9
 _FEW_ROWS = 30
 # A table with more than this share of its cells filled multiplies faster as a dense one.
 _FILLED = 0.2
+# Forming the complement beats iterating on the table: up to so many products for each of its
+# entries, or so many columns of a dense one.
+_CHEAP, _NARROW = 6, 100
 # So many columns share one reading of the table, instead of the threads.
 _MANY = 10
 # Fewer entries than this do not repay threads.
@@ -129,22 +136,24 @@ class Equations:
         return self.projected(level_sums, tolerance)[0]
 
     def projected(
-        self, level_sums: Sequence[Array], tolerance: float = TOLERANCE, squares: bool = False
+        self, level_sums: Sequence[Array], tolerance: float = TOLERANCE, gram: Array | None = None
     ) -> tuple[list[Array], Array]:
-        """The effects and, with `squares`, the cross-products of the part that they explain."""
+        """The effects and, given the columns' cross-products, the part that they explain."""
         main = self._divided(level_sums[self.main])
-        explained = main.T @ level_sums[self.main] if squares else np.zeros(0)
+        explained = main.T @ level_sums[self.main] if gram is not None else np.zeros(0)
         if not self.others:
             return [main], explained
         own = np.concatenate([level_sums[i] for i in self.others])
         size = np.sqrt(
             np.abs(_dots(main, level_sums[self.main])) + _dots(own, own / self._diagonal)
         )
+        if gram is not None:  # sums that cancel keep the rounding of their parts
+            size = np.sqrt(gram.diagonal())
         right = own - self._crosstab.T @ main
         rest = self._solve(right, size, tolerance)
         moved = self._crosstab @ rest
         back = self._divided(moved)
-        if squares:  # in the form whose error is the square of the solution's
+        if gram is not None:  # in the form whose error is the square of the solution's
             mixed = rest.T @ right
             explained += mixed + mixed.T - (rest.T @ (self._among_others @ rest) - moved.T @ back)
         main -= back
@@ -182,7 +191,7 @@ class Equations:
 
     @cached_property
     def _schur(self) -> sparse.csc_array:
-        if self._crosstab.nnz > _FILLED * self.widths[self.main] * self.rest:
+        if self._is_filled:
             table = self._crosstab.toarray()
             return sparse.csc_array(self._among_others - table.T @ self._divided(table))
         return (self._among_others - self._crosstab.T @ self._shares).tocsc()
@@ -236,14 +245,18 @@ class Equations:
     def _solve(self, right: Array, size: Array, tolerance: float) -> Array:
         enough, quick = tolerance * size, min(_QUICK_ITERATIONS, MOST_ITERATIONS)
         if "_factored" not in self.__dict__:
-            solution, left = self._conjugate_gradients(right, enough, enough, quick, weak=False)
-            if (left <= enough).all():
+            scaled = self._by_own_diagonal
+            aim = _FEW_LINKS * enough if scaled else enough
+            solution, left = self._conjugate_gradients(right, aim, enough, quick, scaled)
+            if (left <= aim).all():
                 return solution
         aim, remaining = _WEAK_LINKS * enough, MOST_ITERATIONS - quick
         if self._can_factor():
             solution, left = self._refine(right, aim, remaining)
         else:
-            solution, left = self._conjugate_gradients(right, aim, enough, remaining, weak=True)
+            solution, left = self._conjugate_gradients(
+                right, aim, enough, remaining, self._preconditioner
+            )
         # Along a chain the effects outgrow the columns, and so does their rounding.
         size = np.maximum(size, self._lengths(solution * self._diagonal))
         if (left <= max(tolerance, TOLERANCE) * size).all():
@@ -254,9 +267,15 @@ class Equations:
         )
 
     def _conjugate_gradients(
-        self, right: Array, aim: Array, enough: Array, iterations: int, weak: bool
+        self,
+        right: Array,
+        aim: Array,
+        enough: Array,
+        iterations: int,
+        precondition: Callable[[Array], Array] | None,
     ) -> tuple[Array, Array]:
         """The best solution met, and the length of its residual."""
+        weak = precondition is not None
         residual = self._balanced(right) if weak else right
         best, least = np.zeros_like(right), self._lengths(residual)
         solution, step, previous = np.zeros_like(right), np.zeros_like(right), np.ones(len(aim))
@@ -267,7 +286,7 @@ class Equations:
             if not going.all():
                 live, previous = live[going], previous[going]
                 residual, solution, step = residual[:, going], solution[:, going], step[:, going]
-            guess = self._preconditioner(residual) if weak else residual / self._diagonal
+            guess = precondition(residual) if precondition else residual / self._diagonal
             current = _dots(residual, guess)
             step = guess + step * (current / previous)
             image = self._schur_times(step)
@@ -282,6 +301,16 @@ class Equations:
             rebounded = (least <= enough)[live] & (left > _REBOUND * least[live])
             going = (left > aim[live]) & (curvature > 0) & ~rebounded
         return self._centred(best) if weak else best, least
+
+    @cached_property
+    def _by_own_diagonal(self) -> Callable[[Array], Array] | None:
+        """Where the complement is quick to form, as when few workers move, its own diagonal: that
+        leaves out the rows that link nothing."""
+        narrow = self.rest <= _NARROW and self._is_filled
+        if not narrow and self._products > _CHEAP * self._crosstab.nnz:
+            return None
+        own = np.abs(self._schur.diagonal()[:, None]) + _FOREST_RIDGE * self._diagonal
+        return partial(np.multiply, 1 / own)
 
     @cached_property
     def _preconditioner(self) -> Callable[[Array], Array]:
@@ -319,9 +348,18 @@ class Equations:
         return solution, left
 
     @cached_property
+    def _products(self) -> float:
+        """The multiplications that forming the complement takes."""
+        met = np.diff(self._crosstab.indptr).astype(float)
+        return float(np.einsum("i,i", met, met))
+
+    @property
     def _can_form(self) -> bool:
-        met = np.diff(self._shares.indptr).astype(float)
-        return bool(met @ met <= _DIRECT_PRODUCTS)
+        return self._products <= _DIRECT_PRODUCTS
+
+    @property
+    def _is_filled(self) -> bool:
+        return self._crosstab.nnz > _FILLED * self.widths[self.main] * self.rest
 
     def _can_factor(self) -> bool:
         from scipy.sparse.csgraph import reverse_cuthill_mckee
@@ -422,9 +460,9 @@ class Equations:
                 f"{limits.ABSORBED_DENSE:,}), each row's variance takes a solve, and the limit "
                 f"here is {most:,} rows. Ask for fewer rows, or absorb fewer factors."
             )
-        return self.by_solving(rows)
+        return self.by_solving(rows, FOR_SQUARES)
 
-    def by_solving(self, rows: Links) -> Array:
+    def by_solving(self, rows: Links, tolerance: float = TOLERANCE) -> Array:
         """`variances`, by a solve for each row."""
         if not self.others:
             return self._by_inverse(rows)
@@ -435,7 +473,7 @@ class Equations:
             for i, part in enumerate(sums):
                 for own in rows.dummies(i, some):
                     part[own.start + own.codes, np.arange(part.shape[1])] = _values(own)
-            result[some] = sum(map(_dots, sums, self.effects(sums)))
+            result[some] = sum(map(_dots, sums, self.effects(sums, tolerance)))
         return result
 
     @cached_property

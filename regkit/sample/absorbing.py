@@ -59,7 +59,7 @@ def take_effects(sample: Any, equations: Equations, sums: LevelSums, loss: float
     """Give a new sample the effects on its columns, and the cross-products if those follow."""
     design, plain = sample.design, sums.gram
     design.check_range(plain)
-    effects, explained = equations.projected(sums.by_level, squares=True)
+    effects, explained = equations.projected(sums.by_level, gram=plain[1:, 1:])
     sample.level_effects = []
     for part in effects:
         padded = np.zeros((len(part), len(plain)), order="C" if design.layout.cells else "F")

@@ -82,7 +82,12 @@ def group_sums(
     rows: Rows, names: Sequence[str], values: Callable[[slice, Block], Block]
 ) -> GroupSums:
     """The sums of some values of each block, by one column or by the pairs of two."""
-    codes, levels = grouping(rows, names)
+    return sums_by(rows, *grouping(rows, names), values)
+
+
+def sums_by(
+    rows: Rows, codes: Array, levels: Sequence[Any], values: Callable[[slice, Block], Block]
+) -> GroupSums:
     size = len(levels[0])
 
     def sums(where: slice, block: Block) -> Any:
