@@ -1,5 +1,7 @@
 """What users hold after a fit: a class for each kind of model, with the members that it has."""
 
+from regkit.results import classes, glm, instrumental, linear, penalised
+
 # Importing a class is what makes it known.
 __all__ = [
     "classes",
