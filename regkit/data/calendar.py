@@ -40,6 +40,12 @@ class Calendar:
 
     @classmethod
     def of(cls, column: Column) -> "Calendar":
+        if "calendar" not in vars(column):  # kept with the column, like its other conversions
+            vars(column)["calendar"] = cls._fitted_to(column)
+        return vars(column)["calendar"]
+
+    @classmethod
+    def _fitted_to(cls, column: Column) -> "Calendar":
         check_time(column)
         if _is_ordered(column):
             return cls(column.kind, levels=tuple(plain_levels(column.coded.levels)))

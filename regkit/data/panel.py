@@ -1,7 +1,7 @@
 """Rows located by unit and period, so that each can find the one some periods before it."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import compress
 
 import numpy as np
@@ -72,11 +72,24 @@ class History:
     units: Array  # of the rows that are kept
     periods: Array
     columns: Mapping[str, pd.Series]
+    # For AR(1) errors, the formula's columns in each unit's last row of the fit.
+    last: Mapping[str, pd.Series] = field(default_factory=dict)
+
+    def with_last(self, rows: Array, columns: list[Column]) -> "History":
+        return replace(self, last={c.name: _taken(c.series, rows) for c in columns})
 
     def find(self, units: Array, periods: Array) -> Array:
         """The positions of kept rows, or -1."""
         kept = pd.MultiIndex.from_arrays([self.units, self.periods])
         return kept.get_indexer(pd.MultiIndex.from_arrays([units, periods]))
+
+
+def places_in_series(units: Column | None, count: int) -> Array:
+    """Each row's place in the data, among those of its unit."""
+    if units is None:
+        return np.arange(count)
+    everyone = pd.Series(units.coded.codes)
+    return everyone.groupby(everyone).cumcount().to_numpy()
 
 
 def _keys(units: Array, codes: Array, count: int) -> Array:

@@ -15,7 +15,7 @@ from regkit.arrays import Array
 from regkit.data.calendar import check_time, time_level
 from regkit.data.columns import NUMBER, TEXT, Column, FloatColumn, spread_out
 from regkit.data.dtypes import standard
-from regkit.data.panel import Derived, History, Panel, Shifted, source_of
+from regkit.data.panel import Derived, History, Panel, Shifted, places_in_series, source_of
 from regkit.errors import RegkitError, listing, shown, suggestion
 from regkit.runtime import cached_property, in_threads
 
@@ -222,6 +222,8 @@ class Table:
                         f"The fit placed its rows by {name!r}, which these rows lack. Give it to "
                         "them, as a column or an index like the fit's."
                     )
+            if history.time is None:  # the rows follow the fit's, in their order
+                times = Column("row", pd.Series(places_in_series(units, len(self)) + 1))
         if times is None:
             raise RegkitError(
                 "lag, lead and diff must know each row's time. Give the model time= and, for "

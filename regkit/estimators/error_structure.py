@@ -19,7 +19,7 @@ from regkit.linalg.block import gram
 from regkit.linalg.whitening import AR1Whitening, DenseWhitening, carried
 from regkit.sample.reduction import triangle_of
 from regkit.sample.rows import Rows
-from regkit.sample.time import timeline
+from regkit.sample.time import timeline, with_last_rows
 
 # For the correlation over the median gap: the largest tried, and the largest that is not remarked.
 _RHO_LIMIT, _RANDOM_WALK = 0.99999, 0.9999
@@ -64,7 +64,8 @@ class AR1:
 
 def fit_ar1(rows: Rows, errors: AR1) -> LinearFit:
     """`errors` names its time and group as columns of the rows' table."""
-    order, steps, where = timeline(rows, errors.time, errors.group)
+    order, steps, where = line = timeline(rows, errors.time, errors.group)
+    rows = with_last_rows(rows, line, errors.time, errors.group)
     previous, gaps = np.empty_like(order), np.empty_like(steps)
     previous[order], gaps[order] = np.roll(order, 1), steps
     rho = float(errors.rho or 0.0)

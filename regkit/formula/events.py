@@ -15,7 +15,7 @@ from regkit.formula.adapter import Contrast
 _NEVER = "never treated"
 
 
-def _tidy(level: Level) -> Level:
+def tidy_level(level: Level) -> Level:
     return int(level) if isinstance(level, float) and level.is_integer() else level
 
 
@@ -60,7 +60,7 @@ class Indicators:
 
     def shown(self, level: Level) -> str:
         low, high = (None if end is None else plain_level(end) for end in self.ends)
-        return f"{'<=' * (level == low)}{'>=' * (level == high)}{_tidy(level)}"
+        return f"{'<=' * (level == low)}{'>=' * (level == high)}{tidy_level(level)}"
 
     def omitted(self, levels: Sequence[Level]) -> Sequence[Level]:
         return self.references or levels[: not self.multiplied]

@@ -56,6 +56,12 @@ class Formula:
         """The lags and leads among the columns."""
         return tuple(name for name in self.columns if isinstance(name, Shifted))
 
+    @cached_property
+    def events(self) -> tuple[int, ...]:
+        """The terms that are just an ``i(...)`` or a ``sunab(...)``."""
+        shown = enumerate(map(self._shown, self.terms))
+        return tuple(n for n, parts in shown if len(parts) == 1 and parts[0].event)
+
     def _shown(self, term: Term) -> list[Expression]:
         """Without any multiplier, which its ``i(...)`` already names."""
         return [e for i in term if (e := self.expressions[i]).role != MULTIPLIER]

@@ -1,5 +1,6 @@
 """Which rows follow which, and how many periods apart."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -7,8 +8,8 @@ import pandas as pd
 
 from regkit.arrays import Array
 from regkit.data.calendar import Calendar, check_time
-from regkit.data.columns import DATE, DURATION, NUMBER, Column
-from regkit.data.panel import RepeatedTime, repeated_time
+from regkit.data.columns import DATE, DURATION, NUMBER, Column, plain_levels
+from regkit.data.panel import History, RepeatedTime, places_in_series, repeated_time
 from regkit.errors import RegkitError
 from regkit.sample.labels import complete
 from regkit.sample.rows import Rows
@@ -53,14 +54,6 @@ def periods(rows: Rows, column: Column) -> tuple[Array, str]:
     return values.astype(np.int64), ""
 
 
-def places_in_series(units: Column | None, count: int) -> Array:
-    """Each row's place in the data, among those of its unit."""
-    if units is None:
-        return np.arange(count)
-    everyone = pd.Series(units.coded.codes)
-    return everyone.groupby(everyone).cumcount().to_numpy()
-
-
 def timeline(rows: Rows, time: str | None, group: str | None) -> Timeline:
     """With no time, a row's time is its place in the data, among those of its group."""
     column, units = time_column(rows, time), unit_column(rows, group)
@@ -80,6 +73,26 @@ def timeline(rows: Rows, time: str | None, group: str | None) -> Timeline:
         raise repeated_time(column, units, first, second, rows.table.label)
     within = "" if units is None else f", within {units.name}"
     return Timeline(order, np.append(0, gaps * continues), description + within)
+
+
+def with_last_rows(rows: Rows, line: Timeline, time: str | None, group: str | None) -> Rows:
+    """The rows, under a design that keeps the last of each series for forecasts."""
+    times, units, history = time_column(rows, time), unit_column(rows, group), rows.design.history
+    last = rows.places[line.order[np.append(line.gaps[1:] == 0, True)]]
+    labels = plain_levels(units.coded.levels.take(units.coded.codes[last])) if units else [0]
+    names = times.name if times else None, units.name if units else None
+    if history is None:
+        calendar, ends = Calendar(), np.zeros(len(last), dtype=np.int64)
+        if times is not None:
+            calendar, own = Calendar.of(times), Column(times.name, times.series.iloc[last])
+            ends = calendar.periods(own)[own.coded.codes]
+        history = History(*names, calendar, labels, ends, ends[:0], ends[:0], {})
+    elif names == (history.time, history.panel):
+        last = np.append(last, -1)[pd.Index(labels).get_indexer(history.labels)]
+    else:
+        return rows
+    history = history.with_last(last, list(map(rows.table.column, rows.design.formula.columns)))
+    return rows.with_design(replace(rows.design, history=history))
 
 
 def run_labels(rows: Rows) -> str | None:

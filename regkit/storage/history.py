@@ -13,6 +13,7 @@ from regkit.data.panel import History
 from regkit.storage.values import decode, decoded, encode, fields
 
 _PLAIN = ("time", "panel", "labels", "ends", "units", "periods")
+_TABLES = ("columns", "last")
 
 
 def _saved_column(series: pd.Series) -> dict[str, Any]:
@@ -34,7 +35,10 @@ def _loaded_column(kind: str, values: object) -> pd.Series:
 def saved_history(history: History) -> dict[str, Any]:
     return fields(history, _PLAIN) | {
         "calendar": encode(asdict(history.calendar)),
-        "columns": {name: _saved_column(series) for name, series in history.columns.items()},
+        **{
+            part: {name: _saved_column(series) for name, series in getattr(history, part).items()}
+            for part in _TABLES
+        },
     }
 
 
@@ -42,9 +46,13 @@ def loaded_history(saved: Mapping[str, Any]) -> History:
     history = History(
         **decoded(saved, _PLAIN),
         calendar=Calendar(**decode(saved["calendar"])),
-        columns={name: _loaded_column(**column) for name, column in saved["columns"].items()},
+        **{
+            part: {name: _loaded_column(**column) for name, column in saved[part].items()}
+            for part in _TABLES
+        },
     )
     lengths = set(map(len, (history.units, history.periods, *history.columns.values())))
-    if len(lengths) > 1 or history.ends.shape != (len(history.labels),):
+    units = set(map(len, (history.labels, history.ends, *history.last.values())))
+    if len(lengths) > 1 or len(units) > 1:
         raise ValueError("its last rows differ in length")
     return history
