@@ -281,7 +281,7 @@ def test_fuzzed_formulas_fit_or_are_refused(sim):
         ("y ~ I(k & 2)", "join comparisons"),
         ("y ~ I((x > 4) ^ (z > 3))", "!="),
         ("y ~ . - C(g)", "not among them"),
-        ("y ~ x + (1 | g)", "no random effects"),
+        ("y ~ x + (1 | g)", "need rk.MixedLM"),
         ("y ~ x > 4", "inside I"),
         ("y ~ x %log(% z", "not an operator"),
         (". ~ . + x", "in full"),

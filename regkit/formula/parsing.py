@@ -294,7 +294,7 @@ class _Parser(Expander):
         if bars and right[: bars[0]].count(("context", "(")) > right[: bars[0]].count(
             ("context", ")")
         ):
-            raise self.refuse("regkit has no random effects. To absorb g, write 'y ~ x | g'.")
+            raise self.refuse("random effects need rk.MixedLM. To absorb g, write 'y ~ x | g'.")
         parts = [right[a + 1 : b] for a, b in zip([-1, *bars], [*bars, len(right)])]
         if len(parts) > 2 or not all(parts):
             raise self.refuse(
