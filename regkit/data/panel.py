@@ -74,6 +74,7 @@ class History:
     columns: Mapping[str, pd.Series]
     # For AR(1) errors, the formula's columns in each unit's last row of the fit.
     last: Mapping[str, pd.Series] = field(default_factory=dict)
+    indexed: bool = False  # whether the time was the index's, which a column of its name may hide
 
     def with_last(self, rows: Array, columns: list[Column]) -> "History":
         return replace(self, last={c.name: _taken(c.series, rows) for c in columns})

@@ -171,6 +171,8 @@ class Table:
         if history is None or history is self.history:
             return self
         time, panel = (n if n and n in self else None for n in (history.time, history.panel))
+        if history.indexed and time_level(self.index) is not None:
+            time = None
         return self._ordered(time, panel, history)
 
     def _ordered(self, time: str | None, panel: str | None, history: History | None) -> "Table":

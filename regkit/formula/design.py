@@ -60,7 +60,7 @@ class Design:
             max(0, *(name.periods for name in shifts)),
             [table.column(n) for n in dict.fromkeys(s.source for s in shifts if s.periods > 0)],
         )
-        return replace(self, history=history)
+        return replace(self, history=replace(history, indexed=table.time is None))
 
     def indicators(self, variable: Variable) -> Indicators | None:
         """The options of a variable that is ``i(...)`` or ``sunab(...)``."""
@@ -281,13 +281,17 @@ class Design:
         """The design of a formula with only some of the terms, coded as that formula would be."""
         formula = self.formula.with_terms([self.formula.terms[t] for t in sorted(terms)])
         variables = {id(variable.expression): variable for variable in self.variables}
+        if (history := self.history) is not None:
+            lagged = {name.source for name in formula.shifts}
+            columns = {name: own for name, own in history.columns.items() if name in lagged}
+            history = replace(history, columns=columns) if lagged or history.last else None
         return Design(
             formula,
             self.scope,
             tuple(variables[id(expression)] for expression in formula.expressions),
             {name: self.kinds[name] for name in formula.columns},
             self.defaults,
-            history=self.history,
+            history=history,
         )
 
 

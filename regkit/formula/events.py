@@ -60,7 +60,7 @@ class Indicators:
 
     def shown(self, level: Level) -> str:
         low, high = (None if end is None else plain_level(end) for end in self.ends)
-        return f"{'<=' * (level == low)}{'>=' * (level == high)}{tidy_level(level)}"
+        return f"{'<=' if level == low else '>=' if level == high else ''}{tidy_level(level)}"
 
     def omitted(self, levels: Sequence[Level]) -> Sequence[Level]:
         return self.references or levels[: not self.multiplied]

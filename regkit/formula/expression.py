@@ -289,7 +289,7 @@ class _Compiler:
             self.multiplier = f"{MULTIPLIER}({self.masks.reveal(ast.unparse(call.args[1]))})"
         if all(item.arg != "bin" for item in call.keywords):
             return None, options
-        values = self.compile(call.args[0])
+        values, self.row_wise = self.compile(call.args[0]), False  # so that dates stay dates
         return lambda context: indicators(context).binned(values(context)), options
 
     def label(self, tree: ast.expr | None = None) -> str:

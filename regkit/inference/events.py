@@ -1,5 +1,6 @@
 """Event studies: the coefficients of ``i(...)`` or ``sunab(...)``, averaged by period or cohort."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,7 @@ class EventStudy:
         totals = source.event_totals if isinstance(source, SavedRows) else event_totals(source)
         self.weights = totals[formula.events.index(found[0])][chosen]
         self.references, self.cohorts = list(indicators.omitted(levels)), None
-        self.periods: list[Level]
+        self.periods: Sequence[Level]
         self.axis: list[Level] = levels  # every period in order, with the references
         if isinstance(indicators, Staggered):
             cells = indicators.cells(levels)

@@ -50,7 +50,7 @@ def computed(design: Design, expression: Expression, inputs: Inputs) -> Array:
     if expression.direct is not None:
         return inputs[expression.direct]
     assert expression.run is not None
-    known = np.isfinite([inputs[name] for name in expression.columns]).all(axis=0)
+    known = np.logical_and.reduce([np.isfinite(inputs[name]) for name in expression.columns])
     own = {name: inputs[name][known] for name in expression.columns}
     with np.errstate(all="ignore"):
         values = expression.run(Context(own, design.scope, design.variables[0].facts, APPLY))
@@ -253,7 +253,9 @@ class _Path:
             total = np.zeros_like(state)
             for name in self.lags:
                 places = self.table.located.earlier(name.periods)[at]
-                sources = np.where((places >= 0) & (places < self.count), ranks[places % self.count], -1)
+                sources = np.where(
+                    (places >= 0) & (places < self.count), ranks[places % self.count], -1
+                )
                 for source in np.unique(sources[sources >= 0]):
                     series = np.flatnonzero(sources == source)
                     before = states[source][series]

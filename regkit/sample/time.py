@@ -79,14 +79,17 @@ def with_last_rows(rows: Rows, line: Timeline, time: str | None, group: str | No
     """The rows, under a design that keeps the last of each series for forecasts."""
     times, units, history = time_column(rows, time), unit_column(rows, group), rows.design.history
     last = rows.places[line.order[np.append(line.gaps[1:] == 0, True)]]
-    labels = plain_levels(units.coded.levels.take(units.coded.codes[last])) if units else [0]
+    labels = plain_levels(
+        units.coded.levels.take(units.coded.codes[last]) if units else np.array([0])
+    )
     names = times.name if times else None, units.name if units else None
     if history is None:
+        indexed = not (time or rows.table.time)
         calendar, ends = Calendar(), np.zeros(len(last), dtype=np.int64)
         if times is not None:
             calendar, own = Calendar.of(times), Column(times.name, times.series.iloc[last])
             ends = calendar.periods(own)[own.coded.codes]
-        history = History(*names, calendar, labels, ends, ends[:0], ends[:0], {})
+        history = History(*names, calendar, labels, ends, ends[:0], ends[:0], {}, indexed=indexed)
     elif names == (history.time, history.panel):
         last = np.append(last, -1)[pd.Index(labels).get_indexer(history.labels)]
     else:

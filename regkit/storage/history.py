@@ -12,7 +12,7 @@ from regkit.data.columns import DATE, DURATION, Column, plain_levels
 from regkit.data.panel import History
 from regkit.storage.values import decode, decoded, encode, fields
 
-_PLAIN = ("time", "panel", "labels", "ends", "units", "periods")
+_PLAIN = ("time", "panel", "labels", "ends", "units", "periods", "indexed")
 _TABLES = ("columns", "last")
 
 
@@ -43,16 +43,17 @@ def saved_history(history: History) -> dict[str, Any]:
 
 
 def loaded_history(saved: Mapping[str, Any]) -> History:
+    tables: dict[str, Any] = {
+        part: {name: _loaded_column(**column) for name, column in saved[part].items()}
+        for part in _TABLES
+    }
     history = History(
         **decoded(saved, _PLAIN),
         calendar=Calendar(**decode(saved["calendar"])),
-        **{
-            part: {name: _loaded_column(**column) for name, column in saved[part].items()}
-            for part in _TABLES
-        },
+        **tables,
     )
     lengths = set(map(len, (history.units, history.periods, *history.columns.values())))
-    units = set(map(len, (history.labels, history.ends, *history.last.values())))
+    units = {len(history.labels), len(history.ends), *map(len, history.last.values())}
     if len(lengths) > 1 or len(units) > 1:
         raise ValueError("its last rows differ in length")
     return history

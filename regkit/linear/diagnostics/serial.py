@@ -25,7 +25,9 @@ class Serial:
     def __init__(self, fit: LinearFit, lags: int | None) -> None:
         self.fit, rows = fit, fit.source.in_memory("Measuring autocorrelation")
         if rows.frequencies is not None or not fit.ssr:
-            reason = "frequencies give the observations no order" if fit.ssr else "the fit is perfect"
+            reason = (
+                "frequencies give the observations no order" if fit.ssr else "the fit is perfect"
+            )
             raise RegkitError(f"Autocorrelation cannot be measured: {reason}.")
         history = fit.design.history  # it has the time and groups that AR1 was given
         names = (history.time, history.panel) if history else (None, None)

@@ -63,7 +63,9 @@ def forecast(fit: Fit, new: Table, table: pd.DataFrame, unit: Any, alpha: float,
     if not isinstance(fit.source, SavedRows):
         past = fit.source.in_memory("Plotting a forecast").table
         past = past if design.history is None else past.continuing(design.history)
-        new = new.in_order(*(name if name and name in new else None for name in (past.time, past.panel)))
+        new = new.in_order(
+            *(name if name and name in new else None for name in (past.time, past.panel))
+        )
     if (units := new.units) is not None:
         present = units.series.dropna().unique()
         unit = present[0] if unit is None and len(present) == 1 else unit
@@ -92,7 +94,9 @@ def forecast(fit: Fit, new: Table, table: pd.DataFrame, unit: Any, alpha: float,
         else ax.vlines(x, low, high, linewidth=6, **shade)
     )
     line = ax.plot(x, table["mean"], color=COLOURS[0], marker="." if len(x) <= 24 else "")
-    canvas.legend(ax, [*handles, *line, band], [*names, "forecast", f"{100 * (1 - alpha):g}% interval"])
+    canvas.legend(
+        ax, [*handles, *line, band], [*names, "forecast", f"{100 * (1 - alpha):g}% interval"]
+    )
     if times is not None and times.kind == DATE:
         canvas.date_axis(ax)
     title = "" if units is None else f"{units.name} = {unit}"
