@@ -270,6 +270,18 @@ class Design:
                     f"The treated cohorts are {listing(cohorts, 12)}. Units with any other value, "
                     "or none, are the controls. event_study() averages the coefficients."
                 )
+        formula, panel = self.formula, self.history and self.history.panel
+        own = formula.expressions[0].sources
+        if any(
+            name.source in own and name in formula.predictors for name in formula.shifts
+        ) and any(
+            formula.label(term) in (panel, f"C({panel})")
+            for term in (*formula.absorbed, *formula.terms)
+        ):
+            notes.append(
+                f"With effects for {panel}, the lagged response's coefficient is biased, by about "
+                "(1 + it) / T in T periods (Nickell). For a short panel, use differences in rk.IV."
+            )
         if skipped := self.formula.row_numbers:
             notes.append(
                 f"The . leaves out {listing(skipped)} as saved row numbers. To use such a column, "
