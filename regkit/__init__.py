@@ -23,6 +23,7 @@ from regkit.models.glm import GLM, Logit, NegativeBinomial, Poisson, Probit
 from regkit.models.instrumental import IV
 from regkit.models.least_squares import GLS, OLS, WLS
 from regkit.models.penalised import ElasticNet, Lasso, Ridge
+from regkit.models.robust import RLM, QuantReg
 from regkit.models.searches import best_subset, stepwise
 from regkit.results.base import Result
 from regkit.sample.protocol import Sample
@@ -38,6 +39,7 @@ __all__ = [
     "GLS",
     "IV",
     "OLS",
+    "RLM",
     "WLS",
     "ElasticNet",
     "Estimator",
@@ -52,6 +54,7 @@ __all__ = [
     "OrderedProbit",
     "Poisson",
     "Probit",
+    "QuantReg",
     "RegkitError",
     "RegkitWarning",
     "Result",

@@ -1,6 +1,6 @@
 """What users hold after a fit: a class for each kind of model, with the members that it has."""
 
-from regkit.results import classes, glm, instrumental, linear, penalised
+from regkit.results import classes, glm, instrumental, linear, penalised, robust
 
 # Importing a class is what makes it known.
 __all__ = [
@@ -9,4 +9,5 @@ __all__ = [
     "instrumental",
     "linear",
     "penalised",
+    "robust",
 ]
