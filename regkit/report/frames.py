@@ -14,11 +14,24 @@ from regkit.inference.wald import coefficients, overall_test
 _BROOM = {"rsquared": "r_squared", "rsquared_adj": "adj_r_squared", "sigma": "sigma"}
 
 
-def tidy(fit: Fit, alpha: float) -> pd.DataFrame:
+def exponentiated(table: Array) -> Array:
+    """A table of estimates as ratios. Errors follow by the delta method; tests are unchanged."""
+    table = table.copy()
+    with np.errstate(over="ignore"):
+        table[:, [0, 4, 5]] = np.exp(table[:, [0, 4, 5]])
+    table[:, 1] *= table[:, 0]
+    return table
+
+
+def tidy(fit: Fit, alpha: float, exponentiate: bool = False) -> pd.DataFrame:
     index = fit.index.rename("term")
     if fit.covariance is None:
-        return pd.DataFrame({"estimate": fit.params}, index).reset_index()
-    return coefficients(fit).frame(alpha, index).reset_index()
+        values = np.exp(fit.params) if exponentiate else fit.params
+        return pd.DataFrame({"estimate": values}, index).reset_index()
+    frame = coefficients(fit).frame(alpha, index)
+    if exponentiate:
+        frame = pd.DataFrame(exponentiated(frame.to_numpy()), index, frame.columns)
+    return frame.reset_index()
 
 
 def glance(fit: Fit) -> pd.DataFrame:

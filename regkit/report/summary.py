@@ -12,12 +12,14 @@ from regkit.inference.after_search import search_note
 from regkit.inference.collinearity import column_inflation
 from regkit.inference.fixed_effects import effect_labels
 from regkit.inference.wald import coefficients, joint_df, overall_test
+from regkit.report.frames import exponentiated
 from regkit.report.measures import shown_measure
 from regkit.report.numbers import count, fixed, number, percent, probability
 from regkit.report.render import Document, Table
 
 # A penalised fit with more coefficients lists only those that are not zero.
 _ZEROS_LISTED = 40
+_UNLISTED = ("ssr", "pearson_chi2", "llnull", "llr")  # other measures say the same
 
 
 def short_formula(fit: Fit, most: int = 300) -> str:
@@ -80,9 +82,7 @@ def _validation(penalty: Penalty) -> list[tuple[str, str]]:
 
 
 def _statistics(fit: Fit) -> Table:
-    shown = {
-        name: shown_measure(name, value) for name, value in fit.statistics.items() if name != "ssr"
-    }
+    shown = {k: shown_measure(k, v) for k, v in fit.statistics.items() if k not in _UNLISTED}
     if "rsquared" in shown and not fit.spans_constant:
         shown["rsquared"] = "R² (uncentred)", shown["rsquared"][1]
     sizes = [("Rows", count(fit.nobs)), ("Residual df", count(fit.df_resid))]
@@ -121,9 +121,10 @@ def estimate_cells(b: float, se: float, t: float, p: float, low: float, high: fl
     return [number(b, 4, se), number(se), fixed(t), probability(p), *interval]
 
 
-def _coefficients(fit: Fit, alpha: float, inflation: Array) -> Table:
+def _coefficients(fit: Fit, alpha: float, inflation: Array, ratios: str | None) -> Table:
     found = coefficients(fit)
-    df, values = found.df, found.table(alpha).tolist()
+    df, table = found.df, found.table(alpha)
+    values = (exponentiated(table) if ratios else table).tolist()
     rows = [
         [name, *estimate_cells(*row), vif]
         for name, row, vif in zip(fit.names, values, _inflation(inflation))
@@ -131,7 +132,7 @@ def _coefficients(fit: Fit, alpha: float, inflation: Array) -> Table:
     letter = "z" if joint_df(fit) == math.inf else "t"
     header = [
         "",
-        "Estimate",
+        ratios or "Estimate",
         "Std. error",
         letter,
         "p-value",
@@ -146,15 +147,18 @@ def _coefficients(fit: Fit, alpha: float, inflation: Array) -> Table:
     return Table(header, rows, "l...r...." if np.ndim(df) else "l...r...")
 
 
-def _estimates(fit: Fit, inflation: Array, standardised: Array) -> tuple[Table, list[str]]:
+def _estimates(
+    fit: Fit, inflation: Array, standardised: Array, ratios: str | None
+) -> tuple[Table, list[str]]:
     """The table and notes of a fit without standard errors."""
     first, names = int(fit.design.formula.intercept), fit.names
     scaled = [""] * (len(names) - len(standardised)) + list(map(number, standardised.tolist()))
-    rows = list(zip(names, map(number, fit.params.tolist()), scaled, _inflation(inflation)))
+    values = np.exp(fit.params) if ratios else fit.params
+    rows = list(zip(names, map(number, values.tolist()), scaled, _inflation(inflation)))
     zeros, notes = [name for name, b in zip(names[first:], fit.params[first:]) if b == 0], []
     if zeros:
         hidden = len(rows) > _ZEROS_LISTED
-        rows = [row for row in rows if not (hidden and row[1] == "0")]
+        rows = [row for row, b in zip(rows, fit.params) if not (hidden and b == 0)]
         notes.append(
             f"Exactly zero{', and not listed' * hidden}: {len(zeros):,} of {len(names) - first:,} "
             f"slopes ({listing(zeros, 8, quote=False)})."
@@ -165,21 +169,22 @@ def _estimates(fit: Fit, inflation: Array, standardised: Array) -> tuple[Table, 
         if fit.penalty
         else "No standard errors, t or p-values: this estimator does not provide them."
     )
-    header = ["", "Estimate", "Standardised", "VIF"]
+    header = ["", ratios or "Estimate", "Standardised", "VIF"]
     filled = [j for j in range(4) if j < 2 or any(row[j] for row in rows)]
     cells = [[row[j] for j in filled] for row in (header, *rows)]
     return Table(cells[0], cells[1:], "l..."[: len(filled)]), notes
 
 
-def summary(fit: Fit, alpha: float, standardised: Array) -> Document:
+def summary(fit: Fit, alpha: float, standardised: Array, exponentiate: bool = False) -> Document:
     """Without standard errors, any `standardised` slopes are shown in their place."""
     check_level(alpha)
     inflation, ledger = column_inflation(fit), fit.source.ledger
     notes = [str(ledger)] if ledger.reasons else []
+    ratios = (fit.ratios or "exp(Estimate)") if exponentiate else None
     if fit.covariance is None:
-        table, own = _estimates(fit, inflation, standardised)
+        table, own = _estimates(fit, inflation, standardised, ratios)
     else:
-        table, own = _coefficients(fit, alpha, inflation), []
+        table, own = _coefficients(fit, alpha, inflation, ratios), []
     if fit.search:
         own.append(search_note(fit, coefficients(fit).problem if fit.covariance else None))
     if fit.absorbed and not fit.absorbed.exact_rank:

@@ -314,13 +314,15 @@ class Result:
     def _standardised(self) -> Array:
         return np.zeros(0)
 
-    def summary(self, alpha: float = 0.05) -> Document:
+    def summary(self, alpha: float = 0.05, *, exponentiate: bool = False) -> Document:
         """The coefficients, the fit's statistics, and notes on what needs attention.
 
         Parameters
         ----------
         alpha : float
             One minus the confidence level.
+        exponentiate : bool
+            Show odds or rate ratios.
 
         Returns
         -------
@@ -334,19 +336,18 @@ class Result:
         OLS: wage ~ educ + exper + C(job)
         ...
         """
-        return summary(
-            self._fit, alpha, self._standardised if self._fit.covariance is None else np.zeros(0)
-        )
+        standardised = self._standardised if self._fit.covariance is None else np.zeros(0)
+        return summary(self._fit, alpha, standardised, exponentiate)
 
-    def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
-        """A row for each coefficient.
+    def tidy(self, alpha: float = 0.05, *, exponentiate: bool = False) -> pd.DataFrame:
+        """A row for each coefficient; with `exponentiate`, for each odds or rate ratio.
 
         Examples
         --------
         >>> full.tidy().columns.tolist()
         ['term', 'estimate', 'std_error', 'statistic', 'p_value', 'conf_low', 'conf_high']
         """
-        return frames.tidy(self._fit, alpha)
+        return frames.tidy(self._fit, alpha, exponentiate)
 
     def glance(self) -> pd.DataFrame:
         """One row for the model.
