@@ -213,3 +213,9 @@ def test_dask_takes_the_order_and_refuses_lags(panel):
     assert rk.OLS("y ~ .", frame, time="year").exog_names == ["Intercept", "x"]
     with pytest.raises(rk.RegkitError, match="compute"):
         rk.OLS("y ~ lag(x)", frame, time="year")
+
+
+def test_narrow_codes_do_not_wrap():
+    n = np.arange(200)[::-1]
+    data = pd.DataFrame({"unit": n // 5, "t": n % 5, "x": n % 7, "y": n % 3})
+    assert rk.OLS("y ~ lag(x)", data, time="t", panel="unit").fit().nobs == 160

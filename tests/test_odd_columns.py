@@ -53,6 +53,16 @@ def test_the_dot_leaves_saved_row_numbers_out(wages, how, tmp_path):
         assert "as saved row numbers" in " ".join(str(shown.summary()).split())
 
 
+@pytest.mark.parametrize("name", ["X", "index"])
+def test_distinct_whole_numbers_are_no_proof_of_row_numbers(sim, name):
+    for values in (3 * sim.index + 1, sim.index + 1900):
+        data = sim[["y", "x"]].assign(**{name: values})
+        with refuses("may be a variable"):
+            rk.OLS("y ~ .", data)
+        assert rk.OLS(f"y ~ . + {name}", data).exog_names == ["Intercept", "x", name]
+        assert rk.OLS(f"y ~ . - {name}", data).exog_names == ["Intercept", "x"]
+
+
 def test_real_variables_are_not_taken_for_row_numbers(sim):
     data = sim[["y", "x"]]
     for name in ("X", "index"):

@@ -87,6 +87,15 @@ def numbers_rows(name: str, values: pd.Series) -> bool:
     return bool(counts.max() == 1 or (stacked and name[0] != "X"))
 
 
+def may_be_a_variable(name: str, values: pd.Series) -> bool:
+    """Whether values that can be row numbers lack the proof that these common names call for:
+    that they count from 0 or 1 and skip nothing."""
+    if name not in ("X", "index"):
+        return False
+    numbers = pd.unique(Column(name, values.dropna()).numbers)
+    return bool(numbers.min() > 1 or numbers.max() - numbers.min() >= len(numbers))
+
+
 def too_many_levels(label: str, levels: int, rows: int) -> RegkitError:
     return RegkitError(
         f"{label} has {levels:,} levels in {rows:,} rows, too many for dummies (the limit is "

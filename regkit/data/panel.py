@@ -94,7 +94,7 @@ def places_in_series(units: Column | None, count: int) -> Array:
 
 
 def _keys(units: Array, codes: Array, count: int) -> Array:
-    keys = units * np.int64(count) + codes
+    keys = units.astype(np.int64) * count + codes
     if len(keys) and min(units.min(), codes.min()) < 0:
         keys[(units < 0) | (codes < 0)] = -1
     return keys

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from regkit.data.dask_table import DaskTable
-from regkit.data.levels import lacks_header, numbers_rows
+from regkit.data.levels import lacks_header, may_be_a_variable, numbers_rows
 from regkit.data.table import Table
+from regkit.errors import RegkitError
 from regkit.formula.parsing import Formula, parse_formula
 from regkit.formula.scope import Scope, caller_names, capture
 
@@ -34,4 +35,11 @@ def _without_row_numbers(formula: Formula, table: Table | DaskTable, text: str) 
     # A table of just X and Y means its X.
     if not found or (formula.predictors == found[:1] and not lacks_header(found[0])):
         return formula
+    count = len(table) if isinstance(table, Table) else _ROWS_INSPECTED
+    for name in found:
+        if may_be_a_variable(name, table.head(name, count)):
+            raise RegkitError(
+                f"{name!r} may be a variable or the saved numbers of some rows, so the . is "
+                f"unclear. Write '. + {name}' to use it, or '. - {name}' to leave it out."
+            )
     return replace(parse_formula(text, table.names, table.reserved + found), row_numbers=found)

@@ -187,8 +187,6 @@ class Design:
 
     def check(self, rows: int, wide: bool) -> None:
         """Refuse a design that is too large, or whose dummies cannot have been meant."""
-        if self.formula.slopes:
-            raise RegkitError("Slopes cannot be absorbed. Write C(firm):year before the |.")
         absorbed = {i for term in self.formula.absorbed for i in term}
         for i, variable in enumerate(self.variables):
             if variable.levels is not None and i not in absorbed:
