@@ -68,11 +68,14 @@ def _details(fit: Fit) -> list[str]:
     return [*lines, covariance_line(fit)] if fit.covariance else lines
 
 
-def _validation(penalty: Penalty) -> list[tuple[str, str]]:
+def _validation(penalty: Penalty, loss: str) -> list[tuple[str, str]]:
     if penalty.errors is None or penalty.alpha_min is None or penalty.alpha_1se is None:
         return []
     mean, error = penalty.errors[:, np.argmax(penalty.alphas == penalty.alpha)]
-    pairs = [("CV mean sq. error", number(mean)), ("Its std. error", number(error))]
+    pairs = [
+        (f"CV mean {'sq. error' if loss == 'ssr' else loss}", number(mean)),
+        ("Its std. error", number(error)),
+    ]
     if len(penalty.alphas) > 1:
         pairs += [
             ("alpha at minimum", number(penalty.alpha_min)),
@@ -91,7 +94,7 @@ def _statistics(fit: Fit) -> Table:
     if fit.covariance is None:
         sizes[1] = ("Effective df", count(fit.df))
         shown.pop("rsquared_adj", None)
-        checked = _validation(fit.penalty) if fit.penalty else []
+        checked = _validation(fit.penalty, fit.deviance_name) if fit.penalty else []
         fits, likelihood = [*shown.values(), *checked[:3]], likelihood + checked[3:]
     else:
         if fit.covariance.inner is not None or fit.search:  # a likelihood ratio follows neither

@@ -109,7 +109,8 @@ def validation_curve(fit: Fit, ax: Any) -> Any:
     ]
     names = ["one standard error", "minimum", "one-standard-error rule", "chosen alpha"]
     canvas.legend(ax, [band, *marks, _penalty_axis(ax, penalty)], names)
-    return canvas.label(ax, "alpha", "Mean squared error", f"{fit.method}: cross-validation")
+    loss = "squared error" if fit.deviance_name == "ssr" else fit.deviance_name
+    return canvas.label(ax, "alpha", f"Mean {loss}", f"{fit.method}: cross-validation")
 
 
 def search(fit: Fit, ax: Any) -> Any:
