@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, ClassVar, NoReturn, Self, TypeVar
+from typing import Any, ClassVar, NoReturn, Self, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -20,6 +20,7 @@ from regkit.linalg.reference import Reference
 from regkit.links import Link
 from regkit.records import Record
 from regkit.runtime import cached_property
+from regkit.sample.events import event_totals
 from regkit.sample.predictor import EffectSums, FixedEffects, Predictor
 from regkit.sample.protocol import Sample
 from regkit.sample.reader import Ledger, Reader
@@ -164,6 +165,7 @@ class SavedRows(Record):
     weights: str | None
     variances: bool
     frequencies: str | None = None
+    event_totals: tuple[Array, ...] = ()
 
     @property
     def reader(self) -> Reader:
@@ -484,9 +486,10 @@ class Fit(Record):
         fit, classical = self, covariance is not None and covariance.inner is None
         if self.absorbed and classical and not isinstance(self.source, SavedRows):
             fit = self.with_effect_sums(limits.SAVED_EFFECT_SUMS)
-        return replace(
-            fit.without_rows(), covariance=covariance, search=search, saved_mean=self.response_mean
-        )
+        fit = fit.without_rows()
+        if not isinstance(self.source, SavedRows) and (totals := event_totals(self.source)):
+            fit = replace(fit, source=replace(cast(SavedRows, fit.source), event_totals=totals))
+        return replace(fit, covariance=covariance, search=search, saved_mean=self.response_mean)
 
     def with_effect_sums(self, most: float = math.inf) -> Self:
         """With what the variance of absorbed effects is made from, if that is at `most` so long."""

@@ -23,6 +23,7 @@ from regkit.report.checks import Deletion
 from regkit.report.plots import effects, estimates
 from regkit.report.render import Document
 from regkit.report.summary import all_warnings, short_formula, summary
+from regkit.results import time
 from regkit.results.members import Optional, measure, of_fit, only_if, part
 from regkit.runtime import cached_property
 from regkit.sample.opening import with_trimmed_table
@@ -136,6 +137,10 @@ class Result:
     llf = measure("llf", "The log-likelihood.", "models with a likelihood do")
     aic = measure("aic", "Akaike's criterion.", "models with a likelihood do")
     bic = measure("bic", "Schwarz's criterion.", "models with a likelihood do")
+
+    event_study, pretrend_test, plot_event_study = map(
+        time.of_events, (time.event_study, time.pretrend_test, time.plot_event_study)
+    )
 
     def _by_coefficient(self, values: Array) -> pd.Series:
         return pd.Series(values.copy(), self._fit.index, copy=False)

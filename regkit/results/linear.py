@@ -21,6 +21,7 @@ from regkit.linear.selection.tables import add_table, drop_table
 from regkit.linear.standardised import standardised, standardising
 from regkit.report.diagnosis import Diagnosis
 from regkit.report.plots import residuals
+from regkit.results import time
 from regkit.results.base import Result, listed
 from regkit.results.inference import InferenceResult
 from regkit.results.members import measure, of_fit, only_if
@@ -176,6 +177,9 @@ class LeastSquaresResult(InferenceResult, LinearResult):
 
     _holders = "OLS, WLS and GLS do"
 
+    forecast, plot_forecast = time.forecast, time.plot_forecast
+    acf, plot_acf = time.acf, time.plot_acf
+    breusch_godfrey, ljung_box = time.breusch_godfrey, time.ljung_box
     HC0_se, HC1_se, HC2_se, HC3_se = map(_errors_under, ("HC0", "HC1", "HC2", "HC3"))
     rho = only_if(lambda fit: fit.rho is not None, "GLS with sigma=rk.AR1() does")(
         of_fit("rho", "The correlation of successive errors, under AR(1).")
