@@ -275,6 +275,8 @@ def test_any_terms_in_the_brackets(card, outside, endogenous, instruments):
         close(stage.resid, x[name] - projected[name], 1e-7, 1e-9)
         close(stage.ssr, np.square(x[name] - projected[name]).sum())
         assert stage.cov_type == "HC1"
+        with quietly():  # one row may be alone in its cell
+            close(stage.refit(". ~ .").ssr, stage.ssr)
 
 
 def test_endogenous_columns_that_add_up_to_an_instrument(card):
@@ -367,7 +369,7 @@ def test_dummies_against_absorbed_effects(card, kind):
         close(statistics[0], statistics[1] * (len(card) - 9) / len(card))
 
 
-@pytest.mark.parametrize("formula", [ONE + " + region", TWO])
+@pytest.mark.parametrize("formula", [ONE + " + region", TWO, TWO + " | region + other"])
 def test_dask(card, formula):
     data = card.assign(nearc2=card["nearc2"].where(card.index % 11 > 0))
     a, b = (
@@ -534,7 +536,7 @@ def test_edits_after_the_fit():
         ("0 + [d ~ z1]", "d"),
         ("[d ~ z1] - 1", "d"),
         ("-1 + [d~z1] + x", "x d"),
-        ("[d ~ z1] | other", "d"),
+        ("[d ~ z1] | cl[x]", "d"),
         (". - y2 - z2 + [d ~ z1]", "Intercept x cl other d"),
     ],
 )
@@ -543,3 +545,11 @@ def test_a_refit_keeps_the_terms(right, names):
     result = rk.IV(f"y ~ {right}", data).fit(**errors("cluster"))
     assert list(result.params.index) == list(result.refit(drop=[0]).params.index) == names.split()
     assert set(result.refit(". ~ . + z2").params.index) == {"z2", *names.split()}
+
+
+def test_absorbed_slopes(card):
+    a, b = (rk.IV(TWO + end, card).fit(cov_type="HC1") for end in (" | region[w]", " + region * w"))
+    close(a.bse, b.bse[a.bse.index])
+    close(a.diagnose().tests[:-1], b.diagnose().tests[:-1], 1e-7)
+    close(a.predict(card[:9]), b.predict(card[:9]))
+    close(a.first_stage["educ:black"].resid, b.first_stage["educ:black"].resid, atol=1e-9)

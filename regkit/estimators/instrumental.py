@@ -6,7 +6,7 @@ response. Its leading rows are thus what the instruments explain, and the rest w
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any, NoReturn, Self
+from typing import NoReturn, Self
 
 import numpy as np
 import pandas as pd
@@ -311,7 +311,7 @@ def _kappa(stages: Stages, plain: LinearFit) -> float:
 
 def instrumental(sample: Sample, roles: Roles, liml: bool) -> InstrumentalFit:
     design, joint = _structural(sample.design, roles), absorbed(sample)
-    own: Any = narrowed(joint, design)
+    own = narrowed(joint, design)
     plain = least_squares(own)  # for what no estimator changes
     stages, warnings = _stages(joint, roles, plain.root.kept)
     projected, directions = _second_stage(stages, plain.root)

@@ -26,7 +26,7 @@ from regkit.inference.covariance import same_covariance
 from regkit.models.base import Estimator, open_data
 from regkit.models.least_squares import OLS
 from regkit.results.base import Result, result_of
-from regkit.sample.narrowing import explaining, model_column, on_table
+from regkit.sample.narrowing import explaining, on_table, with_model_column
 from regkit.sample.opening import usable_by
 from regkit.sample.protocol import Sample
 from regkit.sample.reader import Reader
@@ -99,16 +99,15 @@ class IV(Estimator):
     def _first_stage(self, fit: InstrumentalFit, column: int) -> Result:
         """The least-squares fit of one joint column on all that is exogenous."""
         joint = fit.joint_sample("first_stage")
-        design, reader, table = joint.design, joint.reader, joint.table
+        design, reader = joint.design, joint.reader
         exogenous, instruments, _ = vars(self)["_roles"].split(design.formula)
         first, *rest = design.formula.terms[design.owners[column]]
         response = design.variables[first]
         if rest or response.levels is not None or response.fields is not None:
-            name = design.names[column]
-            table = table.derive(name, partial(model_column, reader, design, column), reader.needs)
-            response = Variable(lookup(name), {})
+            joint = with_model_column(joint, column)
+            response = Variable(lookup(design.names[column]))
         stage = part_of(design, [*exogenous, *instruments], response)
-        sample = explaining(on_table(joint, table), stage, column)
+        sample, table = explaining(joint, stage, column), joint.table
         own = replace(reader, formula=stage.formula)
         if joint.ledger.reasons:  # so that a refit leaves out the same rows
             table = table.derive("(second stage)", partial(_used, reader), reader.needs)

@@ -15,6 +15,7 @@ from regkit.linear.instruments import anderson_rubin
 from regkit.linear.instruments.specification import instrument_tests, is_robust
 from regkit.report.diagnosis import Diagnosis
 from regkit.report.instruments import AndersonRubin, diagnosis, with_instruments
+from regkit.report.plots.residuals import Residuals, against_of
 from regkit.report.render import Document
 from regkit.results.base import Result, result_of
 from regkit.results.inference import InferenceResult
@@ -170,6 +171,20 @@ class IVResult(InferenceResult):
         ['first_stage', 'wu_hausman', 'sargan']
         """
         return diagnosis(self._fit, self._tests)
+
+    def plot_residuals(self, against: str | None = None, *, ax: Any = None) -> Any:
+        """Residuals against any column of the data or, by default, the order of the rows.
+
+        Examples
+        --------
+        >>> near = data.assign(near=data["educ"] + np.sin(data.index))
+        >>> rk.IV("wage ~ [educ ~ near]", near).fit().plot_residuals("near").get_xlabel()
+        'near'
+        """
+        fit = self._verified
+        fit.source.in_memory("A plot of residuals")
+        found = Residuals(self._mu.to_numpy(), self._resid.to_numpy(), "Residual", self.scale**0.5)
+        return against_of(fit, found, against, ax)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model and its instruments' tests to a JSON file. See `regkit.load`.

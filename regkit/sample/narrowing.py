@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -47,9 +48,9 @@ def narrowed(sample: Sample, design: Design) -> Sample:
     if isinstance(sample, Rows):
         values = dict(zip(map(id, sample.design.variables), sample.values))
         part.values = [values[id(variable)] for variable in design.variables]
-    if sample.noise is not None:  # the effects on each column do not depend on the others
-        part.level_effects = [effects[:, places] for effects in part.level_effects]
-        part.noise = sample.noise[places]
+    if sample.absorption is not None:  # the effects on each column do not depend on the others
+        part.level_effects = [effects[:, places] for effects in sample.level_effects]
+        part.noise = part.noise[places]
     _carry_sums(sample, part, places)
     return part
 
@@ -67,12 +68,21 @@ def explaining(sample: Sample, design: Design, column: int) -> Sample:
     return part
 
 
-def model_column(reader: Reader, design: Design, column: int, table: Table) -> Array:
+def _model_column(reader: Reader, design: Design, column: int, table: Table) -> Array:
     """One of a design's columns, for every row of a table; NaN in those that are not used."""
     rows = Rows.of_design(reader, table, design, np.zeros(design.layout.width))
     raw = design.coding.to_raw(np.eye(1, len(design.names), column)[0])
     values = rows.each(lambda _, block: block.times(raw), plain=True)
     return spread_out(values, rows.positions, len(table), np.nan)
+
+
+def with_model_column(sample: Sample, column: int) -> Sample:
+    """The sample with one of its model columns in its table, under that column's name."""
+    reader, name = sample.reader, sample.design.names[column]
+    make = partial(_model_column, reader, sample.design, column)
+    if isinstance(sample.table, Table):  # so that a refit's formula can name it
+        return on_table(sample, sample.table.with_named(name, make(sample.table)))
+    return on_table(sample, sample.table.derive(name, make, reader.needs))
 
 
 def on_table(sample: Sample, table: Any) -> Sample:
