@@ -1,6 +1,6 @@
 """Absorbed effects by level, and for any rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import repeat
 
 import numpy as np
@@ -75,21 +75,29 @@ def with_effect_sums(fit: Fit) -> Fit:
     return fit if fit.absorbed.sums else fit.with_effect_sums()
 
 
-def index_variance(fit: Fit, rows: Rows, known: Array) -> Array:
-    """The classical variance of the `known` rows' index over the dispersion, as with dummies: that
-    of the effects, and that of the slopes times what the effects leave of the columns."""
+def index_parts(
+    fit: Fit, rows: Rows, known: Array
+) -> tuple[Array, Callable[[slice, Block], Array]]:
+    """The classical variance of the `known` rows' effects over the dispersion; and what gives a
+    block's loadings on the slopes, from what the effects leave of its columns."""
     effects, variance = fit.absorbed, np.full(rows.count, np.nan)
     assert effects is not None
     if (sums := effects.sums) is None or fit.inference()[1].inner is not None:
-        return variance
+        return variance, lambda _, block: block.times(fit.to_basis)
     links = rows.links(effects.keys, rows.places_among(effects.keys)[0], effects.trends)
     equations = sums.equations((effects.rank, effects.exact_rank))
     variance[known] = equations.variances(links.at(known))
 
     def of_slopes(where: slice, block: Block) -> Array:
-        return squared_norms(block.times(fit.to_basis) - links.times(sums.of_columns, where))
+        return block.times(fit.to_basis) - links.times(sums.of_columns, where)
 
-    return variance + rows.each(of_slopes, plain=True)
+    return variance, of_slopes
+
+
+def index_variance(fit: Fit, rows: Rows, known: Array) -> Array:
+    """The classical variance of the `known` rows' index over the dispersion, as with dummies."""
+    variance, of_slopes = index_parts(fit, rows, known)
+    return variance + rows.each(lambda *item: squared_norms(of_slopes(*item)), plain=True)
 
 
 def recovered_effects(fit: Fit) -> dict[str, pd.Series]:

@@ -3,12 +3,15 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from regkit.arrays import Array
+from regkit.errors import RegkitError
 from regkit.formula.design import Design
+from regkit.limits import LARGEST, SMALLEST
 from regkit.linalg.block import Block, add_square
 from regkit.linalg.equations import TOLERANCE, Equations
 from regkit.linalg.factor import invert_upper, rounding, squared_norms
@@ -88,7 +91,14 @@ def _is_accurate(design: Design, plain: Array, within: Array) -> bool:
 
 
 def _anchors(rows: Scanner) -> list[Array]:
-    parts = zip(*rows.absorbed_levels, rows.slope_variables())
+    formula, variables = rows.design.formula, rows.slope_variables()
+    for i, values in zip(chain(*formula.slopes), chain(*variables)):
+        if (size := max(values.max(), -values.min())) and not SMALLEST <= size <= LARGEST:
+            raise RegkitError(
+                f"{formula.label((i,))} is too large or too small for an absorbed slope: keep its "
+                f"size between {SMALLEST:g} and {LARGEST:g}. Change its units."
+            )
+    parts = zip(*rows.absorbed_levels, variables)
     return [anchors_of(codes, len(keys), variables) for keys, codes, variables in parts]
 
 

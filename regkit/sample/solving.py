@@ -1,6 +1,6 @@
 """The least-squares solution of a sample, with any effects absorbed: each model's basic step."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -42,6 +42,7 @@ def solve(sample: Sample) -> Solution:
     triangle, design, effects = triangle_of(sample), sample.design, None
     explained = float(triangle.coordinates @ triangle.coordinates)
     if len(triangle.aliased):
+        triangle = triangle if sample.absorption is None else _without_rounding(triangle)
         triangle = exchanged(triangle, _reference_columns(design), design.owners)
     if sample.absorption is not None:
         null = triangle.null_direction
@@ -59,6 +60,13 @@ def solve(sample: Sample) -> Solution:
         )
     origin = float(triangle.columns.shift[-1])
     return Solution(sample, triangle, Predictor(triangle.shifted, origin, effects), explained)
+
+
+def _without_rounding(triangle: Triangle) -> Triangle:
+    """What effects leave of a column that they explain would seem to depend on the others."""
+    gone = np.sqrt(squared_norms(triangle.matrix.T)) <= triangle.columns.noise
+    gone[triangle.kept] = gone[-1] = False
+    return replace(triangle, matrix=np.where(gone, 0.0, triangle.matrix))
 
 
 def reference_level(design: Design, i: int) -> int | None:
