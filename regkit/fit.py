@@ -104,6 +104,7 @@ class Covariance(Record):
     clusters: int | None = None  # the smallest number of them
     unmeasured: Array | None = None  # directions in which the scores say nothing of the variance
     reference: Reference | None = None  # by default, t and F on the residual df or the clusters
+    effective: Array | None = None  # the number of clusters that each coefficient rests on
     settings: Mapping[str, Any] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
 
@@ -350,6 +351,16 @@ class Fit(Record):
     @property
     def deviance(self) -> float:
         return self.statistics.get(self.deviance_name, math.nan)
+
+    @property
+    def grouping(self) -> tuple[str, ...]:
+        """The columns whose levels share a random effect."""
+        return ()
+
+    @property
+    def is_serial(self) -> bool:
+        """Whether the model ties each row's error to those of rows in other places."""
+        return False
 
     @property
     def is_discrete(self) -> bool:

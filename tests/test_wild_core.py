@@ -8,7 +8,7 @@ from scipy import linalg
 
 from regkit.linalg import wild
 from regkit.linalg.absorption import Absorption
-from regkit.linalg.wild import cluster_sums, crossed_effects, draw_weights, wild_test
+from regkit.linalg.wild import cluster_sums, crossed_effects, draw_weights, effect_sums, wild_test
 
 
 class Problem:
@@ -37,9 +37,8 @@ class Problem:
         distances = np.linalg.solve(units.T, self.estimates - values)
         sums = cluster_sums(q, residuals, directions, self.clusters, self.count)
         if absorption:
-            crossed = crossed_effects(
-                absorption, q @ directions, residuals, self.clusters, self.count
-            )
+            by_level = effect_sums(absorption, q @ directions, residuals, self.clusters, self.count)
+            crossed = crossed_effects(absorption, by_level)
         return wild_test(*sums, directions, distances, crossed=crossed, **options), units[0, 0]
 
     def refitted(self, contrasts, values, result, seed=0):

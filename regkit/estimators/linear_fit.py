@@ -53,6 +53,10 @@ class LinearFit(Fit):
         return self.has_constant
 
     @property
+    def is_serial(self) -> bool:
+        return self.correlated
+
+    @property
     def kind(self) -> object:
         return LinearFit
 
@@ -169,19 +173,7 @@ class LinearFit(Fit):
             if rows.whitening is not None:
                 return 1 / rows.whitening.variances
             return np.nan if self.correlated and self.rho is None else 1.0
-        if isinstance(weights, numbers.Real):
-            weights = np.full(len(rows.table), weights)
-        table, name = (
-            (rows.table, self.weights) if weights is None else rows.table.attach(weights, "weights")
-        )
-        if name is None or name not in table:
-            return np.nan
-        reader = Reader(
-            self.design.formula, {}, name, self.source.reader.variances and weights is None
-        )
-        values = rows.used(reader.checked_weights(table, None)).astype(float)
-        values = np.where(values > 0, values, np.nan)
-        return 1 / values if reader.variances else values
+        return new_precisions(self, rows, weights)
 
     def for_saving(self) -> Self:
         factor = self.factor
@@ -204,6 +196,20 @@ def _own_spread(fit: LinearFit) -> Array | float:
 
 def _unweighted_spread(variances: VarianceFunction, fit: LinearFit) -> Array:
     return fit.unweighted_spread(variances, fit.rows)
+
+
+def new_precisions(fit: Fit, rows: Rows, weights: object) -> Array | float:
+    """Those given, or else those in the fit's column of weights; NaN where they are not known."""
+    own, table = fit.source.reader, rows.table
+    if isinstance(weights, numbers.Real):
+        weights = np.full(len(table), weights)
+    table, name = (table, own.weights) if weights is None else table.attach(weights, "weights")
+    if name is None or name not in table:
+        return 1.0 if name is None else np.nan
+    reader = Reader(fit.design.formula, {}, name, own.variances and weights is None)
+    values = rows.used(reader.checked_weights(table, None)).astype(float)
+    values = np.where(values > 0, values, np.nan)
+    return 1 / values if reader.variances else values
 
 
 def log_likelihood(ssr: Any, nobs: int, log_det: float) -> Any:

@@ -21,6 +21,8 @@ _MOST_ROWS = 20_000
 _MOST_COLUMNS, _MOST_NUMBERS = 300, 40
 # Large enough to scatter rows evenly, and small enough that rounding hardly reorders them.
 _SCATTER = 997.0, 613.0
+# Copies of a row have keys this close, whatever order the products were summed in.
+_SAME_KEY = 1e-11
 # A row with less than this of its variance left in its residual says nothing of it.
 _LEAST_LEFT = 1e-6
 # A curve that changes the variance by less than this share is left out.
@@ -66,11 +68,14 @@ def _lowest(keys: Array, counts: Array) -> tuple[Array, Array]:
     """The rows to keep, and their counts. Rows with one key are copies, and count as one row."""
     if len(keys) <= _MOST_ROWS:
         return np.arange(len(keys)), counts
-    low = np.flatnonzero(keys <= np.partition(keys, _MOST_ROWS)[_MOST_ROWS])
-    if len(np.unique(keys[low])) < _MOST_ROWS:
-        low = np.arange(len(keys))
-    _, firsts, places = np.unique(keys[low], return_index=True, return_inverse=True)
-    return low[firsts[:_MOST_ROWS]], np.bincount(places, counts[low])[:_MOST_ROWS]
+    reach = _MOST_ROWS
+    while True:
+        reach = min(4 * reach, len(keys))
+        low = np.argpartition(keys, reach - 1)[:reach]
+        low = low[np.argsort(keys[low])]
+        firsts = np.flatnonzero(np.diff(keys[low], prepend=-1) > _SAME_KEY)
+        if len(firsts) > _MOST_ROWS or reach == len(keys):
+            return low[firsts[:_MOST_ROWS]], np.add.reduceat(counts[low], firsts)[:_MOST_ROWS]
 
 
 def _merged(a: Array, b: Array) -> Array:
@@ -89,7 +94,10 @@ def _picked(basis: Array, weighted: bool, fit: Any) -> Array:
     weights, residuals = fit.new_weights(rows, None) if weighted else 1.0, fit.residuals()
     numbers = [_number(name, fit, rows, weights) for name in _numbers(fit.design)]
     unit = math.sqrt(fit.ssr / fit.factor.weight)
-    fitted = numbers[0] - fit.factor.columns.means[:-1] @ fit.predictor.shifted
+    fitted = (
+        numbers[0]
+        - (fit.factor.columns.means - fit.factor.columns.shift)[:-1] @ fit.predictor.shifted
+    )
     keys = (_SCATTER[0] * residuals + _SCATTER[1] * fitted) / unit % 1
     repeats = np.ones(rows.count) if rows.frequencies is None else rows.frequencies
     kept, counts = _lowest(keys, repeats)

@@ -15,7 +15,7 @@ from regkit.fit import Covariance, Fit
 from regkit.inference.clusters import clustered
 from regkit.inference.cr2 import bell_mccaffrey
 from regkit.inference.lone_clusters import with_lone_clusters
-from regkit.inference.projection import score_factors
+from regkit.inference.projection import is_projection, score_factors
 from regkit.inference.scores import PURPOSE, Scores
 from regkit.linalg.long_run import (
     bartlett_sum,
@@ -95,7 +95,7 @@ def _of_panel(
         return _pooled(fit, times, f"HAC (fixed-b kernel on sums over the series{where})")
     rows, name = rows.attach(series[back], "series")
     fit = replace(fit, source=rows)
-    if fit.inference()[0].has_leverage and count <= _MOST_FOR_CR2:
+    if is_projection(fit) and count <= _MOST_FOR_CR2:
         return replace(bell_mccaffrey(fit, name), description=f"HAC (all lags{where}; CR2)")
     covariance = clustered(fit, [name])
     reference = covariance.reference or FixedDf(float((covariance.clusters or count) - 1))
@@ -133,7 +133,7 @@ def driscoll_kraay(
 def _pooled(fit: Fit, times: Array, description: str) -> Covariance:
     scoring, q, residuals = _factors(fit)
     codes = np.unique(times, return_inverse=True)[1]
-    meat, reference = pooled_variance(q, residuals, codes, scoring.sampling.has_leverage)
+    meat, reference = pooled_variance(q, residuals, codes, is_projection(fit))
     covariance = scoring.covariance(description, meat, scoring.exact_rows, reference=reference)
     return _with_lone_periods(fit, covariance, codes)
 

@@ -167,6 +167,33 @@ def _by_name(matrix: Any, names: Sequence[str]) -> Any:
     return frame.reindex(columns=names, fill_value=0)
 
 
+def _independent(hypothesis: Hypothesis) -> tuple[Array, Array]:
+    """The restrictions that do not follow from the others."""
+    size = np.abs(hypothesis.matrix).max(axis=1)
+    matrix, values = hypothesis.matrix / size[:, None], hypothesis.values / size
+    balance = np.abs(matrix).max(axis=0)
+    balanced = matrix[:, balance > 0] / balance[balance > 0]
+    triangle, order = qr(balanced.T, mode="r", pivoting=True)
+    rank = np.count_nonzero(np.abs(triangle.diagonal()) > 1e-12)
+    independent = order[:rank]
+    implied = values[independent] @ solve_triangular(triangle[:rank, :rank], triangle[:rank, rank:])
+    if not np.allclose(implied, values[order[rank:]], rtol=1e-9, atol=1e-12 * np.abs(values).max()):
+        raise RegkitError(
+            "The restrictions contradict each other. Remove one of those in conflict."
+        )
+    return hypothesis.matrix[independent], hypothesis.values[independent]
+
+
+def restrictions(fit: Fit, hypothesis: Hypothesis) -> tuple[Array, Array]:
+    """Orthonormal directions, and how far the estimates lie along them from the hypothesis."""
+    matrix, values = _independent(hypothesis)
+    directions, root = np.linalg.qr((matrix @ fit.root.loadings).T)
+    gaps = matrix @ np.nan_to_num(fit.params) - values
+    # Satterthwaite's df go by the principal axes of the restrictions' estimates, as in lmerTest.
+    axes = np.linalg.svd(root)[0]
+    return directions @ axes, solve_triangular(root, gaps, trans="T") @ axes
+
+
 def _given_search(fit: Fit, matrix: Array, values: Array, gap: Array) -> float:
     """The p-value of one restriction, or of all of one term's coefficients. `gap` leads from the
     null hypothesis to the estimates, in the orthonormal basis."""
@@ -194,24 +221,10 @@ def _given_search(fit: Fit, matrix: Array, values: Array, gap: Array) -> float:
 
 def joint_hypothesis(fit: Fit, hypothesis: Hypothesis) -> Joint:
     """The F-test. Restrictions that follow from the others are not counted."""
-    size = np.abs(hypothesis.matrix).max(axis=1)
-    matrix, values = hypothesis.matrix / size[:, None], hypothesis.values / size
-    balance = np.abs(matrix).max(axis=0)
-    balanced = matrix[:, balance > 0] / balance[balance > 0]
-    triangle, order = qr(balanced.T, mode="r", pivoting=True)
-    rank = np.count_nonzero(np.abs(triangle.diagonal()) > 1e-12)
-    independent = order[:rank]
-    implied = values[independent] @ solve_triangular(triangle[:rank, :rank], triangle[:rank, rank:])
-    if not np.allclose(implied, values[order[rank:]], rtol=1e-9, atol=1e-12 * np.abs(values).max()):
-        raise RegkitError(
-            "The restrictions contradict each other. Remove one of those in conflict."
-        )
-    directions, root = np.linalg.qr((matrix[independent] @ fit.root.loadings).T)
-    gaps = matrix[independent] @ np.nan_to_num(fit.params) - values[independent]
-    distances = solve_triangular(root, gaps, trans="T")
+    directions, distances = restrictions(fit, hypothesis)
     test = joint_test(replace(fit, search=None) if fit.search else fit, directions, distances)
     if is_selected(fit) and not test.problem:
-        own = matrix[independent], values[independent]
+        own = _independent(hypothesis)
         test = test._replace(conditional=_given_search(fit, *own, directions @ distances))
     if test.problem:
         warn(f"The test is NaN: {test.problem}.")

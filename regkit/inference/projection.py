@@ -54,6 +54,12 @@ def orthonormal_rows(fit: Fit) -> Array:
     return fit.rows.each(lambda _, block: block.times(basis), basis.shape[1])
 
 
+def is_projection(fit: Fit) -> bool:
+    """Whether the scores are the fit's own orthonormal columns times a residual."""
+    own = fit.sampling
+    return bool(own and own.has_leverage and own.corrects_leverage and fit.scored is fit)
+
+
 def score_factors(fit: Fit) -> tuple[Array, Array]:
     """All rows in the orthonormal basis, and the multipliers that make them scores."""
     sampling = fit.inference()[0]

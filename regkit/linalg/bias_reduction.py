@@ -18,6 +18,7 @@ from regkit.linalg.absorption import Absorption
 from regkit.linalg.block import gram
 from regkit.linalg.cluster_df import ClusterTerms
 from regkit.linalg.factor import invert_upper
+from regkit.linalg.links import Links
 
 # Rows times the levels of absorbed factors that cross the clusters, which are held as columns.
 CROSSED_CELLS = 50_000_000
@@ -45,14 +46,12 @@ def nested_factors(absorption: Absorption, clusters: Array) -> list[int]:
 
 
 def _dummy_basis(
-    codes: list[Array], roots: Array, rank: int | None = None, after: Absorption | None = None
+    links: Links, roots: Array, rank: int | None = None, after: Absorption | None = None
 ) -> Array:
     """An orthonormal basis of weighted dummies, or of what other effects leave of them."""
-    levels = [np.unique(part, return_inverse=True)[1] for part in codes]
-    starts = np.cumsum([0] + [part.max() + 1 for part in levels])
-    columns = np.zeros((len(roots), starts[-1]), order="F")
-    for start, part in zip(starts, levels):
-        columns[np.arange(len(roots)), start + part] = np.bincount(part, roots**2)[part] ** -0.5
+    columns = links.solid()
+    norms = np.sqrt(np.einsum("ij,ij,i->j", columns, columns, roots**2))
+    columns /= np.where(norms > 0, norms, 1.0)
     if after is None:
         columns *= roots[:, None]
     else:
@@ -89,20 +88,21 @@ def _split_effects(
     pairs = [(absorption.codes[i], absorption.sizes[i]) for i in inside]
     uneven = weights is not None and any(_by_level(*pair, weights) is None for pair in pairs)
     local = np.zeros(len(sizes), dtype=int)
-    for pair in pairs if uneven else ():
-        local += np.bincount(np.asarray(_by_level(*pair, clusters)), minlength=len(sizes))
-    crossed = sum(absorption.sizes[i] for i in crossing)
+    for i, pair in zip(inside, pairs if uneven else ()):
+        homes = np.asarray(_by_level(*pair, clusters))
+        local += absorption.terms[i] * np.bincount(homes, minlength=len(sizes))
+    crossed = sum(absorption.widths[i] for i in crossing)
     _check_size(sizes, width, crossed, local, weights is not None)
     if not crossing:
         return np.empty((len(clusters), 0)), absorption if uneven else None
     nested = None
     if pairs:
-        nested = Absorption([c for c, _ in pairs], [s for _, s in pairs], absorption.weights)
+        nested = Absorption.of(absorption.links.only(inside), absorption.weights)
     rank, exact = absorption.rank
     rank -= nested.rank[0] if nested else 0
     roots = np.ones(len(clusters)) if absorption.weights is None else np.sqrt(absorption.weights)
-    codes = [absorption.codes[i] for i in crossing]
-    return _dummy_basis(codes, roots, rank if exact else None, nested), nested if uneven else None
+    links = absorption.links.only(crossing)
+    return _dummy_basis(links, roots, rank if exact else None, nested), nested if uneven else None
 
 
 def _batches(clusters: Array, sizes: Array, width: int, singly: bool) -> Iterator[Array]:
@@ -162,8 +162,7 @@ def cr2(
         members = stacked[rows]
         if nested is not None:
             part = roots[rows[0]]
-            levels = [codes[rows[0]] for codes in nested.codes]
-            local = _dummy_basis(levels, (part * repeats[rows[0]])[:, 0])
+            local = _dummy_basis(nested.links.at(rows[0]), (part * repeats[rows[0]])[:, 0])
             members = np.hstack([members[0], local / part, local * part])[None]
             local_core = _core(gram(local * part))
         if members.shape[1] > members.shape[2]:

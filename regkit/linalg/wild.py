@@ -6,6 +6,7 @@ in the value under test, so no draw touches the rows (Roodman, Nielsen, MacKinno
 Small-sample factors are the same in every draw, and cancel.
 """
 
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -15,8 +16,8 @@ from scipy import sparse
 
 from regkit.arrays import Array
 from regkit.linalg.absorption import Absorption
-from regkit.linalg.bias_reduction import nested_factors
 from regkit.linalg.block import Dummies, level_sums
+from regkit.linalg.equations import Equations
 
 Weights = Literal["rademacher", "webb"]
 
@@ -53,7 +54,7 @@ def cluster_sums(
 class CrossedEffects(NamedTuple):
     """Absorbed effects that cross the clusters, which each draw has to refit."""
 
-    absorption: Absorption
+    absorption: Equations
     # For the residuals and then each direction, for each factor: the sums by level and cluster.
     tables: list[list[sparse.csr_array]]
 
@@ -62,7 +63,7 @@ class CrossedEffects(NamedTuple):
         tables' columns, once that is multiplied by the weights."""
         mixed = [sum(c * table for c, table in zip(mixture, own)) for own in zip(*self.tables)]
         found = np.empty((len(self.tables) - 1, *weights.shape))
-        step = max(1, _WORKSPACE // sum(self.absorption.sizes))
+        step = max(1, _WORKSPACE // sum(self.absorption.widths))
         for first in range(0, weights.shape[1], step):
             some = slice(first, first + step)
             effects = self.absorption.effects([table @ weights[:, some] for table in mixed])
@@ -71,21 +72,30 @@ class CrossedEffects(NamedTuple):
         return found
 
 
-def crossed_effects(
+def effect_sums(
     absorption: Absorption, along: Array, residuals: Array, clusters: Array, count: int
-) -> CrossedEffects | None:
-    """From the rows of ``q @ directions``; None if the effects are nested, and so drop out."""
-    if len(nested_factors(absorption, clusters)) == len(absorption.sizes):
-        return None
+) -> sparse.csr_array:
+    """Each cluster's sums by absorbed level: of the residuals, then of each column of `along`, the
+    rows of ``q @ directions``. They add up over blocks of rows."""
     roots = 1.0 if absorption.weights is None else np.sqrt(absorption.weights)
     tables = [
-        [
-            sparse.csr_array((column * roots, (codes, clusters)), shape=(size, count))
-            for codes, size in zip(absorption.codes, absorption.sizes)
-        ]
+        sparse.csr_array((own.values, (clusters, own.codes)), shape=(count, own.size))
         for column in (residuals, *along.T)
+        for i in range(len(absorption.sizes))
+        for own in absorption.links.dummies(i, weights=column * roots)
     ]
-    return CrossedEffects(absorption, tables)
+    return sparse.hstack(tables, format="csr")
+
+
+def crossed_effects(equations: Equations, sums: sparse.csr_array) -> CrossedEffects | None:
+    """From the `effect_sums`; None if no level is in two clusters, so that the effects drop out."""
+    by_level, widths = sparse.csr_array(sums.T), list(equations.widths)
+    if np.diff(by_level.indptr).max() <= 1:
+        return None
+    edges = np.cumsum([0] + widths * (by_level.shape[0] // sum(widths)))
+    tables = [by_level[first:last] for first, last in itertools.pairwise(edges)]
+    starts = range(0, len(tables), len(widths))
+    return CrossedEffects(equations, [tables[first : first + len(widths)] for first in starts])
 
 
 def _is_enumerated(kind: Weights, clusters: int, draws: int) -> bool:

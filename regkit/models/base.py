@@ -219,6 +219,11 @@ class Estimator:
             )
         return from_slopes(sample, name, factor, slopes, self.effective_df(factor, slopes))
 
+    @property
+    def _is_least_squares(self) -> bool:
+        """Whether `estimate` is nothing but least squares under given weights."""
+        return False
+
     def _settled(self, fit: Fit) -> "Estimator":
         """A model that gives this fit directly, with the columns attached since."""
         return self._replaced(_table=fit.sample("Refitting").table)

@@ -18,6 +18,11 @@ class LeastSquares(Estimator):
     def estimate(self, sample: Sample) -> Fit:
         return least_squares(sample)
 
+    @property
+    def _is_least_squares(self) -> bool:
+        own = type(self).estimate in (OLS.estimate, WLS.estimate, GLS.estimate)
+        return own and not getattr(self, "_feasible", False)
+
 
 class OLS(LeastSquares):
     """Ordinary least squares.

@@ -9,9 +9,10 @@ import pandas as pd
 from regkit.arrays import Array
 from regkit.data.columns import spread_out
 from regkit.data.table import Table
-from regkit.errors import RegkitError, Unavailable, check_level, warn
+from regkit.errors import Unavailable, check_level, warn
 from regkit.fit import Fit
 from regkit.inference.distributions import t_critical
+from regkit.inference.fixed_effects import with_effect_sums
 from regkit.inference.prediction import new_rows, on_new_data, prediction_errors
 from regkit.inference.wald import joint_df, own_reference
 from regkit.links import Link
@@ -35,12 +36,12 @@ def _parts(fit: Fit, rows: Rows, weights: Any) -> Array:
     """The index and its errors, then any degrees of freedom that are each row's own."""
     values = prediction_errors(fit, rows, weights)
     if (reference := own_reference(fit)) is None:
-        return values
+        return fit.with_group_errors(rows, values, weights)
     df = [rows.each(lambda _, block: reference.df(block.times(fit.to_basis)), plain=True)]
     if fit.predicts_observations:  # Satterthwaite's, for the sum of the two variances
         share = (values[:, 1] / np.where(values[:, 2] > 0, values[:, 2], np.nan)) ** 2
         df.append(1 / (share**2 / df[0] + (1 - share) ** 2 / fit.df_resid))
-    return np.column_stack([values, *df])
+    return fit.with_group_errors(rows, np.column_stack([values, *df]), weights)
 
 
 def _of_new_rows(weights: Any, fit: Fit, table: Table) -> pd.DataFrame:
@@ -92,12 +93,7 @@ class Prediction:
     """
 
     def __init__(self, fit: Fit, data: Any, weights: Any) -> None:
-        if fit.absorbed:
-            raise RegkitError(
-                "Absorbed effects have no standard errors, so predictions have no intervals. Use "
-                "predict, or write the effects as terms, as in 'y ~ x + C(firm)'."
-            )
-        self._link, fit = fit.link, fit.for_new_rows()
+        self._link, fit = fit.link, with_effect_sums(fit.for_new_rows())
 
         def like() -> pd.DataFrame:
             return _labelled(fit, None, pd.RangeIndex(0))

@@ -10,12 +10,13 @@ from regkit.errors import check_level, counted, listing
 from regkit.fit import Fit, Penalty
 from regkit.inference.after_search import search_note
 from regkit.inference.collinearity import column_inflation
+from regkit.inference.few_clusters import few_clusters
 from regkit.inference.fixed_effects import effect_labels
 from regkit.inference.wald import coefficients, joint_df, overall_test
 from regkit.report.frames import exponentiated
 from regkit.report.measures import shown_measure
 from regkit.report.numbers import count, fixed, number, percent, probability
-from regkit.report.render import Document, Table
+from regkit.report.render import Code, Document, Table
 
 # A penalised fit with more coefficients lists only those that are not zero.
 _ZEROS_LISTED = 40
@@ -195,6 +196,12 @@ def summary(fit: Fit, alpha: float, standardised: Array, exponentiate: bool = Fa
             "The absorbed effects' degrees of freedom are an upper bound, so tests err on "
             "the safe side."
         )
+    if fit.covariance and fit.covariance.reference and not fit.search:
+        problem = overall_test(fit).problem
+        if problem and not any(problem in warning for warning in all_warnings(fit)):
+            own.append(f"The overall F-test is NaN: {problem}.")
+    if advice := few_clusters(fit):
+        own += [advice.text, *map(Code, advice.remedies)]
     notes += [*all_warnings(fit), *fit.design.notes, *own]
     if (
         fit.covariance

@@ -16,12 +16,15 @@ from regkit.data.table import snapshot
 from regkit.errors import Unavailable, checking_keywords, suggestion, warn
 from regkit.fit import Fit
 from regkit.inference import adjusted, margins, prediction, validation
+from regkit.inference.bootstrap import bootstrap
 from regkit.inference.covariance import same_covariance
+from regkit.inference.few_clusters import QUICK, with_effective_clusters
 from regkit.inference.fixed_effects import recovered_effects
 from regkit.report import frames
 from regkit.report.checks import Deletion
 from regkit.report.plots import effects, estimates
 from regkit.report.render import Document
+from regkit.report.resampling import Bootstrap
 from regkit.report.summary import all_warnings, short_formula, summary
 from regkit.results import time
 from regkit.results.members import Optional, measure, of_fit, only_if, part
@@ -299,6 +302,27 @@ class Result:
     def _refitted(self, model: Any) -> "Result":
         return result_of(same_covariance(model._fit(), self._fit), model)._announced()
 
+    def bootstrap(self, reps: int = 999, seed: int | None = 0, groups: Any = None) -> Bootstrap:
+        """Refit on rows or clusters drawn with replacement, repeating any search or tuning.
+
+        Parameters
+        ----------
+        reps : int
+            The number of draws.
+        seed : int or None
+        groups : str, Series or array, optional
+            The clusters to draw whole; by default those of the covariance, or else single rows.
+
+        Examples
+        --------
+        >>> full.bootstrap(reps=99, groups="firm").conf_int().shape
+        (5, 2)
+        """
+        table = self._verified.source.in_memory("The bootstrap").table
+        model = self.model._replaced(_table=table)
+        how = model._read(), model._estimated, model._is_least_squares
+        return Bootstrap(self._fit, bootstrap(self._fit, *how, reps, seed, groups), seed)
+
     def without(self, rows: Any) -> Deletion:
         """Refit without some rows, and show what moved.
 
@@ -318,6 +342,10 @@ class Result:
     @property
     def _standardised(self) -> Array:
         return np.zeros(0)
+
+    @cached_property
+    def _summarised(self) -> Fit:
+        return with_effective_clusters(self._fit, QUICK)
 
     def summary(self, alpha: float = 0.05, *, exponentiate: bool = False) -> Document:
         """The coefficients, the fit's statistics, and notes on what needs attention.
@@ -342,7 +370,7 @@ class Result:
         ...
         """
         standardised = self._standardised if self._fit.covariance is None else np.zeros(0)
-        return summary(self._fit, alpha, standardised, exponentiate)
+        return summary(self._summarised, alpha, standardised, exponentiate)
 
     def tidy(self, alpha: float = 0.05, *, exponentiate: bool = False) -> pd.DataFrame:
         """A row for each coefficient; with `exponentiate`, for each odds or rate ratio.
@@ -386,7 +414,7 @@ class Result:
         --------
         >>> full.save(folder / "wage.json")
         """
-        files.save(self._fit, path)
+        files.save(self._summarised, path)
 
     def plot_coefficients(
         self,

@@ -14,10 +14,14 @@ from regkit.inference.after_search import refuse_after_search
 from regkit.inference.collinearity import checked_inflation
 from regkit.inference.covariance import with_covariance
 from regkit.inference.hypotheses import read_hypothesis
+from regkit.inference.projection import is_projection
 from regkit.inference.wald import covariance_of
+from regkit.inference.wild import wild_test
 from regkit.report.hypotheses import FTest, TTest
 from regkit.report.prediction import Prediction
+from regkit.report.resampling import WildTest
 from regkit.results.base import Result
+from regkit.results.members import only_if
 from regkit.runtime import cached_property
 
 
@@ -37,7 +41,7 @@ class InferenceResult(Result):
     @property
     def bse(self) -> pd.Series:
         """The standard errors."""
-        return self._by_coefficient(self._estimates.errors)
+        return self._by_coefficient(wald.coefficient_errors(self._fit))
 
     @property
     def tvalues(self) -> pd.Series:
@@ -164,6 +168,40 @@ class InferenceResult(Result):
         use_f = self.use_t if use_f is None else use_f
         fit = replace(self._fit, covariance=replace(covariance_of(self._fit), use_t=use_f))
         return FTest(fit, read_hypothesis(fit, r_matrix), chi_square=not use_f)
+
+    @only_if(is_projection, "least squares and GLMs do, and bootstrap serves any model")
+    def wild_test(
+        self,
+        r_matrix: Any,
+        *,
+        groups: Any = None,
+        reps: int = 9999,
+        seed: int | None = 0,
+        weights: str | None = None,
+    ) -> WildTest:
+        """Test linear restrictions by the restricted wild cluster bootstrap.
+
+        Parameters
+        ----------
+        r_matrix
+            As for `t_test`. Several restrictions are tested jointly.
+        groups : str, Series or array, optional
+            The clusters; by default, those of the fit's covariance.
+        reps : int
+            The number of draws.
+        seed : int or None
+        weights : {"rademacher", "webb"}, optional
+            By default Webb's six points for fewer than 12 clusters, and otherwise signs.
+
+        Examples
+        --------
+        >>> full.wild_test("educ = 0", groups="firm").pvalue < 0.05
+        True
+        """
+        hypothesis = read_hypothesis(self._fit, r_matrix)
+        return WildTest(
+            hypothesis, wild_test(self._verified, hypothesis, groups, reps, seed, weights)
+        )
 
     def get_prediction(self, exog: Any = None, *, weights: Any = None) -> Prediction:
         """Predict with intervals, for the mean and for a new observation.

@@ -16,6 +16,7 @@ from regkit.arrays import Array
 from regkit.errors import RegkitError, listing
 from regkit.estimators.linear_fit import LinearFit
 from regkit.inference.collinearity import condition_number, term_inflation
+from regkit.inference.few_clusters import FEW, few_clusters, with_effective_clusters
 from regkit.inference.findings import LEVEL, Checks, Finding, Outcome, rows_as_code, tabulated
 from regkit.inference.fixed_effects import absorption_of
 from regkit.linalg.whitening import AR1Whitening
@@ -68,7 +69,7 @@ class _Examination:
         )
         self.found["durbin_watson"] = tests.durbin_watson(fit, residuals, pairs)
         self.found["breusch_godfrey"] = tests.breusch_godfrey(fit, residuals, pairs)
-        self.found["jarque_bera"], self.kurtosis = tests.jarque_bera(residuals)
+        self.found["jarque_bera"], self.kurtosis = tests.jarque_bera(residuals, rows.frequencies)
         self.exact: list[Any] = []
         self.outliers, self.influential = self._rows()
         self.inflation = term_inflation(fit)["adjusted"] ** 2
@@ -107,12 +108,23 @@ class _Examination:
     def _with_term(self, term: str) -> str:
         return f"result.refit({self.formula.written(extra=term)!r})"
 
-    def _model(self, name: str, setting: str) -> str:
+    def _model(self, name: str, setting: str) -> list[str]:
+        """Another model of the same rows, if the data's own columns can state it."""
         if (
             self.fit.search or self.fit.rows.reader.filters
         ):  # the formula alone would take more rows
             setting += ", subset=result.resid.index"
-        return f"rk.{name}({self.formula.text!r}, data, {setting}).fit()"
+        rows = self.fit.rows
+        given = {
+            "frequencies": rows.reader.frequencies,
+            "time": rows.table.time,
+            "panel": rows.table.panel,
+        }
+        for role, column in given.items():
+            if column is not None and column not in rows.table.names:
+                return []
+            setting += f", {role}={column!r}" * (column is not None)
+        return [f"rk.{name}({self.formula.text!r}, data, {setting}).fit()"]
 
     def non_linearity(self) -> Iterator[Finding]:
         test = self.found["reset"]
@@ -140,7 +152,7 @@ class _Examination:
             return
         remedies = [f"result.get_robustcov_results({'HC1' if self.fit.absorbed else 'HC3'!r})"]
         if self.fit.weights is None and not self.fit.correlated:
-            remedies.append(self._model("WLS", "weights='feasible'"))
+            remedies += self._model("WLS", "weights='feasible'")
         yield Finding("unequal_variance", text, remedies + self._log_remedy())
 
     def autocorrelation(self) -> Iterator[Finding]:
@@ -160,17 +172,20 @@ class _Examination:
             text += f" The rows are sorted by {cluster}, so its rows may share their errors."
         elif not dated and self.fit.rho is None:
             text += " This matters only if the rows are in time order, or sorted by cluster."
-        if self.robust in ("HAC", "cluster", "CR2"):
+        if self.robust in ("HAC", "DK", "cluster", "CR2"):
             yield Finding("autocorrelation", f"{text} The {self.robust} errors allow for it.", [])
             return
         if cluster is None and self.formula.absorbed and not dated:
             cluster = self.formula.expressions[self.formula.absorbed[0][0]].columns[0]
         time = f", time={named['time']!r}" if "time" in named else ""
         options = f"'cluster', groups={cluster!r}" if cluster else f"'HAC'{time}"
+        if cluster and len(self.fit.rows.table.column(cluster).coded.levels) < FEW:
+            options = options.replace("'cluster'", "'CR2'", 1)
         remedies = [f"result.get_robustcov_results({options})"]
-        if self.fit.weights is None and not self.fit.correlated and not self.fit.absorbed:
+        plain = self.fit.weights is None and self.fit.rows.frequencies is None
+        if plain and not self.fit.correlated and not self.fit.absorbed:
             settings = ", ".join(f"{k}={v!r}" for k, v in named.items())
-            remedies.append(self._model("GLS", f"sigma=rk.AR1({settings})"))
+            remedies += self._model("GLS", f"sigma=rk.AR1({settings})")
         yield Finding("autocorrelation", text, remedies)
 
     def non_normality(self) -> Iterator[Finding]:
@@ -181,7 +196,16 @@ class _Examination:
                 f"{self.kurtosis:.2f}. "
                 "Intervals for new observations suffer; with many rows, tests hardly do."
             )
-            yield Finding("non_normality", text, self._log_remedy() or ["result.plot()"])
+            remedies = self._log_remedy() or ["result.plot()"]
+            in_order = self.fit.correlated or self.robust in ("HAC", "DK") or self.formula.shifts
+            two_way = len(self.fit.inference()[1].settings.get("groups", ())) > 1
+            if not (in_order or two_way):
+                remedies.append("result.bootstrap()  # intervals that assume no shape")
+            yield Finding("non_normality", text, remedies)
+
+    def clusters(self) -> Iterator[Finding]:
+        if finding := few_clusters(with_effective_clusters(self.fit)):
+            yield finding
 
     def unusual_rows(self) -> Iterator[Finding]:
         if self.outliers:
@@ -237,7 +261,7 @@ class _Examination:
                     if self.fit.weights in self.fit.rows.table.names
                     else "cv=5"
                 )
-                remedies.append(self._model("Ridge", weights))
+                remedies += self._model("Ridge", weights)
             yield Finding("collinearity", text, remedies)
 
 
@@ -247,6 +271,7 @@ def examine(fit: LinearFit, time: Any, group: Any) -> Checks:
         it.non_linearity,
         it.unequal_variance,
         it.autocorrelation,
+        it.clusters,
         it.non_normality,
         it.unusual_rows,
         it.collinearity,
