@@ -95,6 +95,24 @@ def test_sums_of_narrow_floats_are_collinear(sim, dtype, right):
     close(result.params, expected.params, 1e-5)
 
 
+@pytest.mark.parametrize("narrow", ["x", "z", "s", "xz", "xs", "zs"])
+@pytest.mark.parametrize("right", ["x + z + s", "s + z + I(x / 3)", "x:h + z:h + s:h"])
+def test_sums_in_mixed_precision_are_collinear(sim, narrow, right):
+    data = sim.assign(s=sim.x + sim.z)
+    with warns("collinear"):
+        expected = rk.OLS(f"y ~ {right}", data).fit()
+    with warns("collinear"):
+        result = rk.OLS(f"y ~ {right}", data.astype(dict.fromkeys(narrow, "float32"))).fit()
+    close(result.params, expected.params, 1e-5)
+    close(result.predict(data), expected.fittedvalues, 1e-4)
+
+
+def test_powers_of_a_rounded_column_are_not_collinear(sim):
+    data = sim.assign(t=(1990 + sim.x).astype("float32"))
+    formula = "y ~ t + I(t**2) + I(t**3)"
+    same_fit(*(rk.OLS(formula, d).fit() for d in (data, data.astype({"t": float}))))
+
+
 def test_powers_of_float32_years_are_not_collinear(sim):
     data, formula = sim.assign(t=1990 + sim.cl), "y ~ t + I(t**2) + I(t**3)"
     same_fit(*(rk.OLS(formula, d).fit() for d in (data, data.astype({"t": "float32"}))))

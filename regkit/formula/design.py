@@ -19,6 +19,7 @@ from regkit.errors import RegkitError, listing, shown
 from regkit.formula import adapter
 from regkit.formula.adapter import Contrast
 from regkit.formula.events import Indicators, Staggered
+from regkit.formula.expression import SMOOTH
 from regkit.formula.layout import Layout, Piece, pieces_of, term_widths
 from regkit.formula.parsing import Formula
 from regkit.formula.scope import Scope
@@ -153,12 +154,12 @@ class Design:
     def _columns(self) -> tuple[tuple[str, ...], Array, Coding]:
         layout, first = self.layout, int(self.formula.intercept)
         names, owners, places = ["Intercept"] * first, [-1] * first, [0] * first
-        single: list[int] = []
+        of_one: dict[int, Variable] = {}  # the columns that have one numeric variable
         matrices = []  # with where each starts among the places
         for number, piece in enumerate(self.pieces):
             variable = self.variables[piece.factors[0]]
             if len(piece.factors) == 1 and variable.levels is None and variable.fields is None:
-                single.extend([len(names)] * variable.single)
+                of_one[len(names)] = variable
                 names.append(variable.expression.label)
                 owners.append(piece.term)
                 places.append(layout.starts[number])
@@ -168,8 +169,8 @@ class Design:
                 lambda a, b: [f"{x}:{y}" for y in b for x in a], [p.names for p in parts]
             )
             numeric = [self.variables[i] for i in piece.factors if not self.variables[i].levels]
-            if len(numeric) == 1 and numeric[0].single:
-                single.extend(range(len(names), len(names) + len(labels)))
+            if len(numeric) == 1:
+                of_one |= dict.fromkeys(range(len(names), len(names) + len(labels)), numeric[0])
             names.extend(labels)
             owners.extend([piece.term] * len(labels))
             if any(part.matrix is not None for part in parts):
@@ -182,7 +183,7 @@ class Design:
         return (
             _distinct(names),
             np.array(owners, dtype=np.intp),
-            _coding(layout.width, places, matrices, tuple(single)),
+            _with_precision(_coding(layout.width, places, matrices), of_one),
         )
 
     def check(self, rows: int, wide: bool) -> None:
@@ -317,14 +318,22 @@ def _distinct(names: list[str]) -> tuple[str, ...]:
     return tuple(seen)
 
 
+def _with_precision(coding: Coding, variables: Mapping[int, Variable]) -> Coding:
+    """A smooth function of a rounded column is exact in that column, so it inherits nothing."""
+    single = tuple(j for j, v in variables.items() if v.single)
+    if not (rounded := tuple(j for j in single if variables[j].rounded)):
+        return replace(coding, single=single) if single else coding
+    stored = (j for j, v in variables.items() if v.expression.shape != SMOOTH and not v.fields)
+    return replace(coding, single=single, rounded=rounded, stored=tuple(stored))
+
+
 def _coding(
     width: int,
     places: list[int],
     matrices: list[tuple[int, sparse.csr_array]],
-    single: tuple[int, ...],
 ) -> Coding:
     if not matrices:
-        return Coding(width, np.array(places), None, single)
+        return Coding(width, np.array(places))
     blocks, done = [], 0
     for start, matrix in [*matrices, (len(places), None)]:
         if start > done:
@@ -333,4 +342,4 @@ def _coding(
             blocks.append(matrix)
             done = start + matrix.shape[0]
     chosen = sparse.eye_array(width, format="csc")[:, places]
-    return Coding(width, None, sparse.csr_array(chosen @ sparse.block_diag(blocks)), single)
+    return Coding(width, None, sparse.csr_array(chosen @ sparse.block_diag(blocks)))

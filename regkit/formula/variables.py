@@ -73,6 +73,7 @@ class Variable:
     from_text: bool = False  # categorical only because its values are text
     order: list[Level] | None = None  # the order of all possible levels, where it is not sorted
     single: bool = False  # stored as float32
+    rounded: bool = False  # and with fractions, so that it lost digits
     # Of each date column, with "" for none.
     zones: dict[str, str | tzinfo] = field(default_factory=dict)
     probe: Probe | None = None
@@ -147,7 +148,8 @@ class Evaluator:
         ):
             values = self._numbers(expression, found)
             single = values[0].dtype == np.float32 or self._keeps_rounding(expression)
-            return Variable(expression, facts, single=single), values
+            rounded = single and self._has_rounded(expression)
+            return Variable(expression, facts, single=single, rounded=rounded), values
         coded, positions = self._coded(expression, found)
         used = used_levels(coded, positions)
         if use == "absorbed" and expression.implied and coded.levels.dtype.kind in "fO":
@@ -202,6 +204,9 @@ class Evaluator:
         """Whether a computed variable can be a sum of others but for the rounding of float32."""
         if expression.direct is not None or expression.shape == SMOOTH:
             return False
+        return self._has_rounded(expression)
+
+    def _has_rounded(self, expression: Expression) -> bool:
         singles = [self.table.column(name).numbers for name in self._singles(expression)]
         return any((values[:_ROWS_FOR_FRACTIONS] % 1 > 0).any() for values in singles)
 

@@ -85,13 +85,19 @@ def cross(a: Pair, b: Pair) -> Pair:
 
 
 def cholesky(
-    panel: Callable[[int, int], Pair], noise: Array, floors: Array, most: int
+    panel: Callable[[int, int], Pair],
+    noise: Array,
+    floors: Array,
+    most: int,
+    lost: Array,
+    heirs: Array,
 ) -> tuple[Pair, list[int]]:
     """Factor a Gram matrix whose diagonal is below 1, skipping columns that add only noise.
 
     `panel(start, stop)` gives those rows of the matrix from column `start` on. A column is
     skipped if what is left of it is within its floor, or within the noise of those it is made
     from. The factor has a row for each kept column, at most `most`; those are returned too.
+    For the columns that `heirs` marks, that noise includes what the others have `lost`.
     """
     width = len(noise)
     most = min(most, width)
@@ -117,7 +123,7 @@ def cholesky(
             if rank and pivot < 1e9 * loudest[j]:
                 # The columns that this one nearly depends on bring their own rounding.
                 weights = solve_triangular(high[:rank, kept], high[:rank, j], check_finite=False)
-                if pivot <= noise[j] + np.abs(weights) @ noise[kept]:
+                if pivot <= noise[j] + np.abs(weights) @ (noise + heirs[j] * lost)[kept]:
                     continue
             high[rank, j:], low = _divide_by_root(row, pivot)
             cut[:, rank, j:] = slices(high[rank, j:], low, 1.0, most)

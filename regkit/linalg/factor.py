@@ -5,7 +5,7 @@ in extended precision otherwise.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,6 +14,7 @@ from scipy.linalg import lapack
 from regkit.arrays import Array
 from regkit.linalg import extended
 from regkit.linalg.extended import Pair
+from regkit.linalg.moments import Coding
 from regkit.records import Record
 from regkit.runtime import cached_property
 
@@ -258,11 +259,11 @@ def solved(matrix: Array, columns: Columns, kept: Array, inverse: Array) -> Tria
 
 
 def careful_triangle(
-    panel: Callable[[int, int], Pair], norms: Array, columns: Columns, single: Sequence[int]
+    panel: Callable[[int, int], Pair], norms: Array, columns: Columns, coding: Coding
 ) -> Triangle:
     """The factor in extended precision, from rows of the Gram matrix as `panel` gives them.
 
-    The columns at `single` were stored as float32, so more of what is left of them is rounding.
+    More of what is left is rounding in a column stored as float32, or made from such a one.
     """
     unit, width = extended.power_above(norms), len(norms)
 
@@ -272,11 +273,14 @@ def careful_triangle(
         return high / scale, low / scale
 
     floors, whole = columns.noise.copy(), norms + np.abs(columns.shift) * columns.weight**0.5
-    for j in single:
-        floors[j] = max(floors[j], min(1e-6 * whole[j], 1e-4 * norms[j]))
+    narrow, lost = np.minimum(1e-6 * whole, 1e-4 * norms), np.zeros(width)
+    single, rounded, heirs = list(coding.single), list(coding.rounded), np.zeros(width, dtype=bool)
+    floors[single] = np.maximum(floors, narrow)[single]
+    lost[rounded], heirs[list(coding.stored)] = np.finfo(np.float32).eps * whole[rounded], True
     (high, low), live = extended.cholesky(
-        levelled, columns.noise / unit, floors / unit, columns.nobs
+        levelled, columns.noise / unit, floors / unit, columns.nobs, lost / unit, heirs
     )
+    floors[heirs] = np.maximum(floors, narrow)[heirs]
     kept = np.array([j for j in live if j < width - 1], dtype=np.intp)
     floors[kept] = columns.noise[kept]
     columns, rank = replace(columns, noise=floors), len(kept)

@@ -20,6 +20,8 @@ class Coding:
     selection: Array | None = None
     matrix: Any = None
     single: tuple[int, ...] = ()  # the model columns that were stored as float32
+    rounded: tuple[int, ...] = ()  # those of them that lost digits by it
+    stored: tuple[int, ...] = ()  # the columns that may have been made from those digits
 
     def columns(self, raw: Array) -> Array:
         """``raw @ map``."""

@@ -63,9 +63,7 @@ def triangulate(
         return triangle
     high, low = coding.exact_square(exact())
     norms = np.sqrt(np.abs(high.diagonal()))
-    return careful_triangle(
-        lambda a, b: (high[a:b, a:], low[a:b, a:]), norms, columns, coding.single
-    )
+    return careful_triangle(lambda a, b: (high[a:b, a:], low[a:b, a:]), norms, columns, coding)
 
 
 def exact_sums(sample: Sample, whole: Moments) -> Array:
@@ -113,7 +111,7 @@ def triangle_of(
     def panel(a: int, b: int) -> Pair:
         return extended.cross((matrix[:, a:b], zeros[:, a:b]), (matrix[:, a:], zeros[:, a:]))
 
-    return careful_triangle(panel, np.sqrt(squared_norms(matrix.T)), columns, coding.single)
+    return careful_triangle(panel, np.sqrt(squared_norms(matrix.T)), columns, coding)
 
 
 def factor_of(sample: Sample) -> Factor:
