@@ -198,9 +198,10 @@ def _local_densities(solved: Solved, q: float) -> Array:
         quantile.neighbour(problem.programme, q + gap, problem.lean, solved.minimum, gap)
         for gap in (-width, width)
     )
-    gaps = low.residuals - high.residuals
-    larger = max(low.vertex.coordinates, high.vertex.coordinates, key=np.linalg.norm)
-    return 2 * width / np.where(gaps > _SAME * problem.programme.tolerance(larger), gaps, np.inf)
+    programme, ends = problem.programme, (low.vertex.coordinates, high.vertex.coordinates)
+    gaps = programme.times(ends[1] - ends[0])
+    rounding = _SAME * programme.rounding * np.linalg.norm(ends) * programme.norms
+    return 2 * width / np.where(gaps > rounding, gaps, np.inf)
 
 
 def _kernel_densities(solved: Solved, q: float) -> Array:

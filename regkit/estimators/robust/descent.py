@@ -155,7 +155,7 @@ def settle(
         for count in range(MOST_STEPS):
             if scale <= problem.floor:
                 return Point(at, 0.0)
-            enough = tolerance + problem.floor / scale / 100
+            enough = tolerance + problem.floor / scale / 10
             for level in range(first, len(_BLENDS)):
                 blend = _BLENDS[level]
                 found = sums(problem, loss, at, scale, blend)

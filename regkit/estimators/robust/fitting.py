@@ -30,6 +30,8 @@ from regkit.sample.solving import collinearity, solve
 _SUBSAMPLE, _ROWS_PER_COLUMN, _SUBSAMPLE_CELLS = 10_000, 40, 10_000_000
 # A scale below this share of the response's typical size is what solving leaves of zero.
 _ZERO = 1e-12
+# A row this near to no residual and to leverage 1 is fitted by a coefficient of its own.
+_ALONE = 1e-6
 
 
 def robustness(loss: Loss, scale: float, floor: float, residuals: Array) -> Array:
@@ -140,7 +142,6 @@ class _Solution(NamedTuple):
     problem: Streamed
     point: Point
     turn: Array  # from its coordinates to those of least squares
-    tied: bool = False
 
 
 def _problems(sample: Sample, triangle: Triangle, drawn: Subsample) -> tuple[Streamed, Held, Array]:
@@ -179,17 +180,26 @@ def _bisquare(sample: Sample, triangle: Triangle, drawn: Subsample) -> _Solution
     problem = replace(problem, basis=Basis(basis.matrix @ turn, inflation < RAW_SUFFICES))
     held = replace(held, columns=(turn.T @ held.columns.T).T)
     best = start.search(held, trusted, numeric * drawn.roots[:, None], np.linalg.solve(turn, at))
-    point = Point(best[0].coordinates, max(best[0].scale, 2 * problem.floor))
+    # Bad leverage points move the columns' means, so a fitted value is a sum of large terms.
+    terms = np.abs(drawn.columns) @ np.abs(problem.basis.matrix @ best.coordinates) * drawn.roots
+    problem = replace(problem, floor=problem.floor + ROUNDING * median(terms, None))
+    point = Point(best.coordinates, max(best.scale, 2 * problem.floor))
     point = start.s_estimate(problem, point, CONVERGED)
     if point.sums is not None:
         point = settle(problem, Bisquare(), point, None)
-    tied = held.nobs == sample.nobs and start.lead_apart(held, Bisquare(), best)
-    return _Solution(problem, point, turn, tied)
+    return _Solution(problem, point, turn)
 
 
 def _is_flat(curvature: Array) -> bool:
     values = np.linalg.eigvalsh(curvature)
     return bool(values[0] <= FLAT * values[-1])
+
+
+def _survivors(raw: Array, scale: float, plain: Array, reweighted: Array, piece: Piece) -> int:
+    """How many rows decide a coefficient alone because all their fellows were rejected."""
+    exact = piece.block[np.flatnonzero(np.abs(piece.residuals(raw)) < _ALONE * scale)]
+    before, after = (squared_norms(exact.times(b)) > 1 - _ALONE for b in (plain, reweighted))
+    return int(np.count_nonzero(after & ~before))
 
 
 def _dispersion(moments: Array, scale: float, nobs: int, rank: int) -> float:
@@ -219,7 +229,7 @@ def robust_regression(sample: Sample, loss: Loss) -> RobustFit:
     _check_size(sample, rank, loss)
     drawn = _drawn(sample, root, loss)
     solver = _huber if isinstance(loss, Huber) else _bisquare
-    problem, (coordinates, scale, found), turn, tied = solver(sample, root, drawn)
+    problem, (coordinates, scale, found), turn = solver(sample, root, drawn)
     ties = _ties(sample, drawn.response)
     if scale and found is None:
         raise RegkitError(
@@ -242,22 +252,25 @@ def robust_regression(sample: Sample, loss: Loss) -> RobustFit:
             _dispersion(found.moments, scale, sample.nobs, rank),
             found.curvature,
         )
-        if tied or _is_flat(curvature):
-            warnings.append(
-                "The solution is not unique: some coefficients rest on rows that contradict each "
-                "other, as the two rows of a small level can. Merge small levels."
-            )
+        tied = False
         if isinstance(loss, Bisquare):
             # Rows that it rejects must not count as information, least of all those far out.
             sample, weight = (
                 sample.working(partial(_reweighted, loss, scale, predictor)),
                 root.weight,
             )
-            root = solve(sample).triangle
+            plain, root = design.coding.to_raw(root.basis), solve(sample).triangle
             dispersion *= root.weight / weight
             problem = replace(problem, basis=Basis.of(design.coding.to_raw, root))
             coordinates = root.matrix[: root.rank, :-1] @ predictor.shifted
             curvature = sums(problem, loss, coordinates, scale).curvature
+            raw = problem.basis.matrix @ coordinates
+            tied = bool(problem.sum(partial(_survivors, raw, scale, plain, problem.basis.matrix)))
+        if tied or _is_flat(curvature):
+            warnings.append(
+                "The solution is not unique: some coefficients rest on rows that contradict each "
+                "other, as the two rows of a small level can. Merge small levels."
+            )
         warnings += ties
     params[root.aliased] = np.nan
     sampling = RobustSampling(

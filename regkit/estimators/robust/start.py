@@ -19,7 +19,7 @@ from regkit.estimators.robust.descent import (
     settle,
     sums,
 )
-from regkit.estimators.robust.losses import BREAKDOWN, NORMAL_MEDIAN, Huber, Loss
+from regkit.estimators.robust.losses import BREAKDOWN, NORMAL_MEDIAN, Huber
 from regkit.estimators.robust.passes import Held, Piece, Problem, evenly
 from regkit.linalg import quantile
 from regkit.linalg.block import Block
@@ -117,8 +117,8 @@ def huber(rows: Problem, start: Array, tolerance: float) -> Point:
     return settle(rows, Huber(), Point(start, first_scale(rows, start)), median_scale, tolerance)
 
 
-def search(rows: Held, trusted: Array, numeric: Array, start: Array) -> list[Point]:
-    """The best of the local minima: several, if they tie.
+def search(rows: Held, trusted: Array, numeric: Array, start: Array) -> Point:
+    """The best of the local minima.
 
     Draws of rows seldom cover many dummies without a bad row, so some draws settle only the
     `numeric` columns, and leave the rest as a cautious fit has them.
@@ -143,14 +143,4 @@ def search(rows: Held, trusted: Array, numeric: Array, start: Array) -> list[Poi
         scale = breakdown_scale(rows, rows.line(fit[:, None]), scale, 1.0, False)
         points.append(s_estimate(rows, Point(fit, scale), ROUGH))
     best = min(point.scale for point in points)
-    return [point for point in points if point.scale <= best * (1 + 10 * ROUGH**2)]
-
-
-def lead_apart(rows: Held, loss: Loss, points: list[Point]) -> bool:
-    """Whether equally good starts end in different fits."""
-
-    def differ(some: list[Point]) -> bool:
-        gaps = np.ptp([rows.columns @ point.coordinates for point in some], axis=0)
-        return bool(0 < points[0].scale < gaps.max())
-
-    return differ(points) and differ([settle(rows, loss, point, None, ROUGH) for point in points])
+    return next(point for point in points if point.scale <= best * (1 + 10 * ROUGH**2))
