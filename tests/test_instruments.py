@@ -553,3 +553,13 @@ def test_absorbed_slopes(card):
     close(a.diagnose().tests[:-1], b.diagnose().tests[:-1], 1e-7)
     close(a.predict(card[:9]), b.predict(card[:9]))
     close(a.first_stage["educ:black"].resid, b.first_stage["educ:black"].resid, atol=1e-9)
+
+
+def test_the_bootstrap_refits_both_stages():
+    result = rk.IV("y ~ x + [d ~ z1 + z2]", simulated(0, 1)).fit(**errors("cluster"))
+    draws = result.bootstrap(reps=300, seed=0)
+    close(draws.bse, result.bse, 0.15)  # three times the simulation's error
+    low, high = draws.conf_int().loc["d"]
+    assert low < result.params["d"] < high < rk.OLS("y ~ x + d", simulated(0, 1)).fit().params["d"]
+    with refuses("no wild_test"):
+        result.wild_test("d = 1")

@@ -15,7 +15,7 @@ from regkit.arrays import Array
 from regkit.errors import RegkitError, counted, listing
 from regkit.estimators.least_squares import least_squares
 from regkit.estimators.linear_fit import LinearFit
-from regkit.fit import Covariance, Fit, Sampling
+from regkit.fit import Covariance, Fit, Sampling, SavedRows
 from regkit.formula.design import Design
 from regkit.formula.instruments import Roles, part_of
 from regkit.linalg.factor import Columns, Triangle, invert_upper, solved, squared_norms
@@ -161,6 +161,11 @@ class InstrumentalFit(Fit):
         assert self.joint is not None
         return on_table(self.joint, table)
 
+    @property
+    def _joint_source(self) -> Sample | SavedRows:
+        """A loaded fit has no rows, and then only what needs none can be asked of this."""
+        return self.source if self.joint is None else self.joint_sample("This")
+
     def auxiliary(
         self, directions: Array, coordinates: Array, residual: Array, ssr: float
     ) -> Auxiliary:
@@ -175,8 +180,7 @@ class InstrumentalFit(Fit):
         )
         dispersion = ssr / (self.nobs - df) if self.nobs > df else math.nan
         return Auxiliary(
-            self.source if self.joint is None else self.joint_sample("This"),
-            self.predictor, coordinates, df,
+            self._joint_source, self.predictor, coordinates, df,
             sampling=Sampling(self._conditioned(root), dispersion, residual, counts_df=True),
             method=self.method, basis=factor.basis[:, : len(directions)] @ directions,
             labels=("",) * size, terms=np.arange(size),
@@ -193,7 +197,7 @@ class InstrumentalFit(Fit):
         basis = self.stages.factor.basis[:, : len(self.directions)] @ self.directions
         root = self._conditioned(self.projected)
         return Auxiliary(
-            self.joint_sample("A robust covariance"), self.predictor, self.params, self.df,
+            self._joint_source, self.predictor, self.params, self.df,
             sampling=Sampling(root, self.dispersion, self.residual, counts_df=True),
             method=self.method, basis=basis, labels=self.names, terms=self.owners,
             has_constant=self.has_constant,
