@@ -88,6 +88,14 @@ def test_smearing_follows_the_variance_without_weights(model, tmp_path):
         close(fit.predict(new, scale="original"), np.exp(1 + np.array([1, 1 / 9]) / 2), 0.05)
 
 
+def test_smearing_under_absorbed_effects(tmp_path):
+    data = draw(np.random.default_rng(1), 8000, "exponential").eval("y = exp(y / 3)")
+    rk.OLS("log(y) ~ x + a | g", data).fit(cov_type="HC1").save(tmp_path / "model.json")
+    a = np.array([-1, 1.5])
+    found = rk.load(tmp_path / "model.json").predict({"x": 0, "a": a, "g": "p"}, scale="original")
+    close(found, np.exp(a / 3 + np.exp(a) / 18), 0.05)
+
+
 @pytest.mark.parametrize("formula", ["y ~ 1", "y ~ 0 + x", "y ~ x + offset(a)"])
 def test_models_with_little_to_go_by(formula):
     data = draw(np.random.default_rng(2), 400, "equal")

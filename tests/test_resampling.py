@@ -61,7 +61,7 @@ def test_the_wild_test_equals_refitting(firms, effects):
         assert outside <= 0.1 < inside
 
 
-@pytest.mark.parametrize("effects", ["", "| firm", "| firm + year"])
+@pytest.mark.parametrize("effects", ["", "| firm", "| firm[w] + year"])
 def test_the_wild_test_ignores_order_and_partitions(firms, effects):
     data = firms.assign(firm="no. " + firms.firm.astype(str))
     tests = [

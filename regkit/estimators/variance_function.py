@@ -93,11 +93,10 @@ def _picked(basis: Array, weighted: bool, fit: Any) -> Array:
         return np.zeros((0, 4 + len(_numbers(fit.design)) + basis.shape[1]))
     weights, residuals = fit.new_weights(rows, None) if weighted else 1.0, fit.residuals()
     numbers = [_number(name, fit, rows, weights) for name in _numbers(fit.design)]
-    unit = math.sqrt(fit.ssr / fit.factor.weight)
-    fitted = (
-        numbers[0]
-        - (fit.factor.columns.means - fit.factor.columns.shift)[:-1] @ fit.predictor.shifted
-    )
+    known, unit, fitted = fit.factor.columns, math.sqrt(fit.ssr / fit.nobs), 0.0
+    if not fit.absorbed:  # which leaves no means or total weight
+        unit = math.sqrt(fit.ssr / known.weight)
+        fitted = numbers[0] - (known.means - known.shift)[:-1] @ fit.predictor.shifted
     keys = (_SCATTER[0] * residuals + _SCATTER[1] * fitted) / unit % 1
     repeats = np.ones(rows.count) if rows.frequencies is None else rows.frequencies
     kept, counts = _lowest(keys, repeats)

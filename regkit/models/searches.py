@@ -3,20 +3,24 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
-from regkit.errors import check_choice, check_count
+from regkit.errors import RegkitError, check_choice, check_count
 from regkit.fit import Fit
+from regkit.inference.stepwise import stepwise as by_refits
 from regkit.linear.selection import stepwise as stepwise_search
 from regkit.linear.selection import subsets
 from regkit.models.base import Estimator
+from regkit.models.glm import GLM
 from regkit.models.least_squares import LeastSquares
 from regkit.results.linear import LeastSquaresResult
 from regkit.sample.opening import usable_by
 from regkit.sample.protocol import Sample
 
 
-class Searching(LeastSquares):
+class Searching(Estimator):
+    _plain: ClassVar[type[Estimator]] = LeastSquares  # the model without the search
+
     def __init__(
         self,
         formula: str,
@@ -33,7 +37,7 @@ class Searching(LeastSquares):
         self._keep = self._reader.formula.find(keep, "keep")
 
     def _settled(self, fit: Fit) -> Estimator:
-        """Least squares on the chosen formula, and on the rows of the search."""
+        """The plain model on the chosen formula, and on the rows of the search."""
         searched = (
             super()
             ._settled(fit)
@@ -43,13 +47,12 @@ class Searching(LeastSquares):
                 "incomplete for the search",
             )
         )
-        model = LeastSquares.__new__(LeastSquares)
-        reader = replace(searched._reader, formula=fit.design.formula)
-        model._table, model._reader, model._missing = searched._table, reader, self._missing
+        model, reader = object.__new__(self._plain), searched._reader
+        vars(model).update(vars(searched), _reader=replace(reader, formula=fit.design.formula))
         return model
 
 
-class Stepwise(Searching):
+class Stepwise(Searching, LeastSquares):
     def __init__(self, direction: str, *arguments: Any, **options: Any) -> None:
         self._direction = direction
         super().__init__(*arguments, **options)
@@ -60,7 +63,21 @@ class Stepwise(Searching):
         )
 
 
-class BestSubset(Searching):
+class FamilyStepwise(Searching, GLM):
+    _plain = GLM
+
+    def __init__(self, direction: str, *arguments: Any, **options: Any) -> None:
+        self._direction = direction
+        super().__init__(*arguments, **options)
+        if self._firth:
+            raise RegkitError("Firth's penalty differs between models, so it cannot be searched.")
+
+    def estimate(self, sample: Sample) -> Fit:
+        settings = self._direction, self._criterion, self._keep, self._max_terms
+        return replace(by_refits(sample, super().estimate, *settings), method="GLM")
+
+
+class BestSubset(Searching, LeastSquares):
     def estimate(self, sample: Sample) -> Fit:
         return subsets.best_subset(sample, self._criterion, self._keep, self._max_terms)
 
@@ -78,7 +95,7 @@ def stepwise(
     keep: str | Sequence[str] = (),
     max_terms: int | None = None,
     **options: Any,
-) -> LeastSquaresResult:
+) -> Any:
     """Add or drop whole terms one at a time, while that improves a criterion.
 
     An interaction is never in without its margins, and the rows are those complete for the
@@ -97,7 +114,8 @@ def stepwise(
     max_terms : int, optional
         The most terms that the result may have.
     **options
-        As for `Estimator`.
+        As for `Estimator`. With ``family=``, as for `GLM`: each candidate is then refitted, and
+        the result has no p-values or intervals until ``refit()``.
 
     Returns
     -------
@@ -112,7 +130,8 @@ def stepwise(
     """
     check_choice("direction", direction, ("both", "backward", "forward"))
     check_choice("criterion", criterion, ("aic", "bic"))
-    return Stepwise(direction, formula, data, criterion, keep, max_terms, **options).fit()
+    kind = FamilyStepwise if "family" in options else Stepwise
+    return kind(direction, formula, data, criterion, keep, max_terms, **options).fit()
 
 
 def best_subset(

@@ -9,7 +9,7 @@ import pandas as pd
 
 from regkit.errors import check_choice
 from regkit.fit import Fit
-from regkit.inference import adjusted, wald
+from regkit.inference import adjusted, terms, wald
 from regkit.inference.after_search import refuse_after_search
 from regkit.inference.collinearity import checked_inflation
 from regkit.inference.covariance import with_covariance
@@ -23,6 +23,7 @@ from regkit.report.resampling import WildTest
 from regkit.results.base import Result
 from regkit.results.members import only_if
 from regkit.runtime import cached_property
+from regkit.sample.protocol import Sample
 
 
 class InferenceResult(Result):
@@ -220,6 +221,25 @@ class InferenceResult(Result):
         True
         """
         return Prediction(self._fit, exog, weights)
+
+    def _refit(self, sample: Sample) -> Fit:
+        return self.model._settled(self._fit)._estimated(sample)
+
+    def anova(self, type: int | str = 2) -> pd.DataFrame:
+        """Wald tests by term, under the fit's covariance.
+
+        Parameters
+        ----------
+        type : {1, 2, 3}
+            Each term after those before it; after all that do not contain it; or after all
+            others, with sum-to-zero contrasts.
+
+        Examples
+        --------
+        >>> rk.IV("wage ~ C(job) + [educ ~ exper]", data).fit().anova().columns.tolist()
+        ['chi2', 'df', 'F', 'df_denom', 'PR(>F)']
+        """
+        return terms.anova(self._verified if type in (3, "III") else self._fit, type, self._refit)
 
     def vif(self) -> pd.DataFrame:
         """Variance inflation by term.

@@ -6,15 +6,15 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from regkit.errors import RegkitError, warn
+from regkit.errors import warn
 from regkit.estimators.least_squares import least_squares
 from regkit.estimators.linear_fit import LinearFit, log_likelihood
 from regkit.fit import criteria
 from regkit.inference.after_search import refuse_after_search
 from regkit.inference.covariance import same_covariance
 from regkit.inference.nested import nested_test
+from regkit.inference.terms import candidates, term_test
 from regkit.inference.wald import Joint, wald_caption
-from regkit.linear.anova import term_test
 from regkit.sample.protocol import Sample
 
 _Change = tuple[str, float, Joint]  # a term, the change in the sum of squares, and its test
@@ -50,35 +50,16 @@ def drop_table(fit: LinearFit) -> pd.DataFrame:
 def add_table(fit: LinearFit, wider: Sample) -> pd.DataFrame:
     """`wider` is the fit's sample under its formula with the candidate terms added."""
     refuse_after_search(fit, "add1")
-    old, new = fit.design.formula, wider.design.formula
-    if (old.intercept, len(old.offsets), len(old.absorbed)) != (
-        new.intercept,
-        len(new.offsets),
-        len(new.absorbed),
-    ):
-        raise RegkitError("add1 takes only terms, without an offset, a | or a change of intercept.")
-    if wider.count < fit.nobs:
-        raise RegkitError(
-            f"The candidate terms are missing in some of the model's rows. {wider.ledger} Fit the "
-            "model on the complete rows first."
-        )
+    changes, designs = [], candidates(fit, wider, fit.sample("add1").count)
     if fit.log_variance is not None:  # the estimated weights or correlation stay as they are
         wider = wider.in_memory("add1").changed(reader=replace(wider.reader, weights=fit.weights))
     elif fit.correlated and fit.rows.whitening is not None:
         wider = wider.in_memory("add1").whiten(fit.rows.whitening)
-    present, changes = set(new.find(old.labels, "The model")), []
-    waiting = {
-        larger for term, each in enumerate(new.containing) if term not in present for larger in each
-    }
-    for term in sorted(set(range(len(new.terms))) - present - waiting):
-        larger = least_squares(
-            wider.with_design(wider.design.with_terms([*present, term])), fit.method
-        )
+    for label, design in designs:
+        larger = least_squares(wider.with_design(design), fit.method)
         if larger.df == fit.df:
-            changes.append(
-                (new.labels[term], 0.0, Joint(np.nan, 0, np.nan, "it restricts nothing"))
-            )
+            changes.append((label, 0.0, Joint(np.nan, 0, np.nan, "it restricts nothing")))
             continue
         larger = same_covariance(larger, fit)
-        changes.append((new.labels[term], fit.ssr - larger.ssr, nested_test(fit, larger, larger)))
+        changes.append((label, fit.ssr - larger.ssr, nested_test(fit, larger, larger)))
     return _table(fit, changes, 1)
