@@ -43,17 +43,17 @@ def _residuals(fit: LinearFit) -> Array:
     return fit.source.in_memory("A plot of residuals").per_observation(fit.whitened_residuals())
 
 
-def _scatter(ax: Any, fit: Fit, x: Array, y: Array, extreme: Array, trend: bool = True) -> None:
+def scatter(ax: Any, fit: Fit, x: Array, y: Array, extreme: Array, trend: bool = True) -> None:
     canvas.cloud(ax, x, y, trend)
     extreme = extreme[np.isfinite(x[extreme] + y[extreme])]
     canvas.name_points(ax, x[extreme], y[extreme], fit.rows.index[extreme])
 
 
-def _zero_line(ax: Any) -> None:
+def zero_line(ax: Any) -> None:
     ax.axhline(0, color=GREY, linewidth=0.8, linestyle=":")
 
 
-def _quantiles(ax: Any, fit: Fit, values: Array, extreme: Array) -> None:
+def quantiles(ax: Any, fit: Fit, values: Array, extreme: Array) -> None:
     ordered = np.sort(values[~np.isnan(values)])
     count = len(ordered)
 
@@ -70,7 +70,7 @@ def _quantiles(ax: Any, fit: Fit, values: Array, extreme: Array) -> None:
     canvas.name_points(ax, x, values[extreme], fit.rows.index[extreme])
 
 
-def _cook_contours(ax: Any, fit: Fit) -> None:
+def cook_contours(ax: Any, fit: Fit) -> None:
     right, (bottom, top) = ax.get_xlim()[1], ax.get_ylim()
     leverage = np.linspace(1e-3, 1, 200) * min(right, 0.999)
     for distance in (0.5, 1.0):
@@ -91,6 +91,16 @@ def _cook_contours(ax: Any, fit: Fit) -> None:
                 )
 
 
+def four_axes(ax: Any) -> list[Any]:
+    if ax is None:
+        ax = canvas.pyplot().subplots(2, 2, figsize=(9.5, 7), layout="constrained")[1]
+    if np.size(ax) != 4:
+        raise RegkitError(
+            "plot draws four panels, so ax must hold four axes, as from plt.subplots(2, 2)."
+        )
+    return list(map(canvas.axes, np.ravel(ax)))
+
+
 def panels(fit: LinearFit, ax: Any) -> Any:
     found = _of_least_squares(fit)
     influence = Influence(fit, quiet=True) if fit.covariance and fit.ssr else None
@@ -101,17 +111,11 @@ def panels_of(fit: Fit, found: Residuals, ax: Any, influence: Influence | None =
     fitted, errors = found.fitted, found.errors
     if not found.scale and influence is None:
         raise RegkitError("The fit is perfect, so there are no residuals to plot.")
-    if ax is None:
-        ax = canvas.pyplot().subplots(2, 2, figsize=(9.5, 7), layout="constrained")[1]
-    if np.size(ax) != 4:
-        raise RegkitError(
-            "plot draws four panels, so ax must hold four axes, as from plt.subplots(2, 2)."
-        )
-    first, second, third, fourth = map(canvas.axes, np.ravel(ax))
+    first, second, third, fourth = four_axes(ax)
     scaled = influence.resid_studentized_internal if influence else errors / found.scale
     extreme, name = largest(scaled, _NAMED), "Standardised residual"
-    _scatter(first, fit, fitted, errors, extreme)
-    _zero_line(
+    scatter(first, fit, fitted, errors, extreme)
+    zero_line(
         canvas.label(
             first,
             f"Fitted {fit.design.response}",
@@ -119,16 +123,16 @@ def panels_of(fit: Fit, found: Residuals, ax: Any, influence: Influence | None =
             "Residuals against fitted values",
         )
     )
-    _quantiles(second, fit, scaled, extreme)
+    quantiles(second, fit, scaled, extreme)
     canvas.label(second, "Normal quantile", name, "Normal Q-Q")
-    _scatter(third, fit, fitted, np.sqrt(np.abs(scaled)), extreme)
+    scatter(third, fit, fitted, np.sqrt(np.abs(scaled)), extreme)
     canvas.label(
         third, f"Fitted {fit.design.response}", "√|standardised residual|", "Scale and location"
     )
     if influence is None:  # leverage is not defined, so the last panel shows the rows in order
         against_of(fit, found, None, fourth)
     else:
-        _scatter(
+        scatter(
             fourth,
             fit,
             influence.hat_matrix_diag,
@@ -136,9 +140,9 @@ def panels_of(fit: Fit, found: Residuals, ax: Any, influence: Influence | None =
             largest(influence.distances, _NAMED),
             False,
         )
-        _cook_contours(fourth, fit)
+        cook_contours(fourth, fit)
         fourth.locator_params(axis="x", nbins=5)
-        _zero_line(canvas.label(fourth, "Leverage", name, "Residuals against leverage"))
+        zero_line(canvas.label(fourth, "Leverage", name, "Residuals against leverage"))
     return first.figure
 
 
@@ -173,14 +177,14 @@ def against_of(fit: Fit, found: Residuals, name: str | None, ax: Any) -> Any:
     ax, extreme = canvas.axes(ax), largest(errors, _NAMED)
     coded_in_model = any(v.levels and v.expression.direct == name for v in fit.design.variables)
     if column is None:
-        _scatter(ax, fit, rows.places.astype(float), errors, extreme)
+        scatter(ax, fit, rows.places.astype(float), errors, extreme)
     elif column.is_text or column.kind == FLAG or coded_in_model:
         places = rows.places
         present = column.coded.codes[places] >= 0
         codes, levels = tidied(column.coded, used_levels(column.coded, places[present]))
         x = np.where(present, codes[places], np.nan)
         if len(levels) > _MOST_BOXES:
-            _scatter(ax, fit, x, errors, extreme, trend=False)
+            scatter(ax, fit, x, errors, extreme, trend=False)
             name = f"{name} ({len(levels):,} levels, in order)"
         else:
             _boxes(ax, codes[places[present]], levels, errors[present])
@@ -190,8 +194,8 @@ def against_of(fit: Fit, found: Residuals, name: str | None, ax: Any) -> Any:
         name = f"{name} (days)" if column.kind == DURATION else name
         if column.kind == DATE:
             canvas.date_axis(ax)
-        _scatter(ax, fit, rows.used(column.numbers).astype(float), errors, extreme)
-    _zero_line(ax)
+        scatter(ax, fit, rows.used(column.numbers).astype(float), errors, extreme)
+    zero_line(ax)
     return canvas.label(ax, name or "Row", found.name, f"Residuals against {name or 'row order'}")
 
 
@@ -210,7 +214,7 @@ def added_variable(fit: LinearFit, name: str, ax: Any) -> Any:
         / squared_norms(loading[None])[0]
     )
     errors, ax = _residuals(fit), canvas.axes(ax)
-    _scatter(ax, fit, x, errors + slope * x, largest(x * errors, _NAMED), trend=False)
+    scatter(ax, fit, x, errors + slope * x, largest(x * errors, _NAMED), trend=False)
     ax.axline((0, 0), slope=slope, color=COLOURS[1], linewidth=1.6)
     return canvas.label(
         ax,
