@@ -34,7 +34,14 @@ def event_study(study: EventStudy, alpha: float, ax: Any) -> Any:
     if references:
         ax.axvline(references[0], color=GREY, linewidth=0.8, linestyle="--")
         style = {"color": COLOURS[0], "markerfacecolor": "white", "markersize": 5}
-        canvas.legend(ax, ax.plot(references, [0] * len(references), "o", **style), ["reference"])
+        canvas.legend(
+            ax,
+            ax.plot(references, [0] * len(references), "o", **style),
+            ["reference"],
+            loc="lower right",
+            bbox_to_anchor=(1, 1),
+            borderaxespad=0,
+        )
     every = -(-len(axis) // (_MOST_TICKS if numeric else _MOST_TICKS // 2))
     labels = [canvas.text(study.indicators.shown(period), 12) for period in axis[::every]]
     labels = [text.replace("<=", "≤").replace(">=", "≥") for text in labels]
