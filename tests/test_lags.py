@@ -219,3 +219,12 @@ def test_narrow_codes_do_not_wrap():
     n = np.arange(200)[::-1]
     data = pd.DataFrame({"unit": n // 5, "t": n % 5, "x": n % 7, "y": n % 3})
     assert rk.OLS("y ~ lag(x)", data, time="t", panel="unit").fit().nobs == 160
+
+
+def test_the_caller_s_own_diff_is_not_silently_replaced(panel):
+    def diff(x):
+        return x - 1
+
+    with pytest.raises(rk.RegkitError, match="function of yours"):
+        rk.OLS("y ~ diff(x)", panel, **ORDER)
+    assert rk.OLS("y ~ diff(x)", panel, context={"diff": np.diff}, **ORDER).fit().nobs < 200

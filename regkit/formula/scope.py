@@ -25,6 +25,8 @@ BUILT_IN = {**LEARNING, **ROW_WISE, **OTHER}
 # An import of log or scale from one of these is not meant to replace the formula's own.
 _LIBRARIES = {"builtins", "math", "numpy", "scipy", "sklearn", "patsy", "formulaic", "statistics"}
 
+_SYNTAX = re.compile(r"(?<![\w.])(lead|diff|i|sunab)\s*\(")
+
 
 class Scope(dict[str, object]):
     """Names to objects. A lookup table leaves the process with only the keys that a fit used."""
@@ -100,6 +102,14 @@ def capture(
     """What the formula needs of the `offered` names, given the data's column `names`."""
     scope = Scope()
     for expression in formula.computed:
+        for name in _SYNTAX.findall(expression.source):
+            if getattr(value := offered.get(name), "__name__", "") == name and _replaces_built_in(
+                value
+            ):
+                raise RegkitError(
+                    f"In {expression.label}: {name} is a word of formulas, and also a function of "
+                    "yours. Rename yours, or pass context={} to hide it."
+                )
         for name in expression.calls:
             value = offered.get(name)
             own = _replaces_built_in(value) or (callable(value) and name not in BUILT_IN)

@@ -22,6 +22,7 @@ from regkit.formula.facts import APPLY
 from regkit.formula.variables import Evaluator
 from regkit.inference.averages import raw_columns
 from regkit.inference.distributions import t_critical
+from regkit.inference.fixed_effects import index_parts, with_effect_sums
 from regkit.inference.prediction import linear_predictor, new_rows
 from regkit.inference.wald import own_reference, single_df, standard_errors
 from regkit.sample.derivatives import derivatives, is_analytic
@@ -133,9 +134,16 @@ def _on_all(rows: Rows, values: Array) -> Array:
 
 
 def _loadings(fit: Fit, rows: Rows) -> Array:
-    """Each index's weights on the estimates' coordinates."""
-    width = fit.to_basis.shape[1]
-    return _on_all(rows, rows.each(lambda _, block: block.times(fit.to_basis), width, plain=True))
+    """Each index's weights on the estimates' coordinates, and then the error of its absorbed
+    effects. That is taken as one error along a series, as it is under unit effects alone."""
+    width, effects = fit.to_basis.shape[1], np.zeros(rows.count)
+    if fit.absorbed and rows.count:
+        known = np.isfinite(linear_predictor(fit, rows, quiet=True))
+        effects, function = index_parts(fit, rows, known)
+        slopes = rows.each(function, width, plain=True)
+    else:
+        slopes = rows.each(lambda _, block: block.times(fit.to_basis), width, plain=True)
+    return _on_all(rows, np.column_stack([slopes, np.sqrt(fit.dispersion * effects)]))
 
 
 class _Path:
@@ -156,7 +164,7 @@ class _Path:
         width = fit.to_basis.shape[1]
         # Of each row's error: its forecast, with that one's loadings and its derivative in rho;
         # and the share that is carried from the row before.
-        self.errors, self.carry = np.zeros((self.count, width + 2)), np.zeros(self.count)
+        self.errors, self.carry = np.zeros((self.count, width + 3)), np.zeros(self.count)
         if rho is not None:
             self._carry_errors(rho)
         self.values = {name: np.full(self.count, np.nan) for name in self.lags}
@@ -279,6 +287,7 @@ def forecast(
             "This fit did not keep its last errors: its file is of an earlier format, or AR1 and "
             "the lags go by different times. Fit it again, giving time= and panel= to the model."
         )
+    fit = with_effect_sums(fit)
     path = _Path(fit, with_defaults(fit.design, table), rho)
     mean, gradients, shocks = path.deviations(weights)
     if (unknown := np.isnan(mean)).any():
@@ -292,8 +301,10 @@ def forecast(
         warn(f"The forecast is NaN for {counted(unknown.sum(), 'row')} ({rows}): {reason}")
     if np.isnan(shocks[~unknown]).any():
         warn("The interval for an observation is NaN where its weight is not known. Pass weights=.")
-    loadings = np.nan_to_num(gradients[:, :-1])
-    variance = np.where(unknown, np.nan, standard_errors(fit, loadings) ** 2)
+    loadings = np.nan_to_num(gradients[:, :-2])
+    variance = np.where(
+        unknown, np.nan, standard_errors(fit, loadings) ** 2 + gradients[:, -2] ** 2
+    )
     if rho is not None and fit.nuisance_df:  # estimated, and uncorrelated with the coefficients
         variance += gradients[:, -1] ** 2 * (1 - rho**2) / fit.nobs
     df = wide_df = single_df(fit, loadings)
