@@ -67,7 +67,9 @@ def test_every_report_gives_the_same_conditional_numbers(weak):
     assert bonferroni.conf_low < tukey.conf_low < pair.conf_low
     text = str(result.summary())
     assert f"{p['b']:.4f}" in text and "truncated t" in text and "p-value of F" not in text
-    row = next(r for r in str(rk.table([result, plain], stars=[0.05])).splitlines() if r[:2] == "b ")
+    row = next(
+        r for r in str(rk.table([result, plain], stars=[0.05])).splitlines() if r[:2] == "b "
+    )
     assert [cell.count("*") for cell in row.split()[1:]] == [0, 1]
 
 
