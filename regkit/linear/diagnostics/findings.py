@@ -108,23 +108,25 @@ class _Examination:
     def _with_term(self, term: str) -> str:
         return f"result.refit({self.formula.written(extra=term)!r})"
 
-    def _model(self, name: str, setting: str) -> list[str]:
+    def _model(self, name: str, *settings: str) -> list[str]:
         """Another model of the same rows, if the data's own columns can state it."""
-        if (
-            self.fit.search or self.fit.rows.reader.filters
-        ):  # the formula alone would take more rows
-            setting += ", subset=result.resid.index"
-        rows = self.fit.rows
-        given = {
-            "frequencies": rows.reader.frequencies,
-            "time": rows.table.time,
-            "panel": rows.table.panel,
-        }
-        for role, column in given.items():
-            if column is not None and column not in rows.table.names:
-                return []
-            setting += f", {role}={column!r}" * (column is not None)
-        return [f"rk.{name}({self.formula.text!r}, data, {setting}).fit()"]
+        reader, table = self.fit.rows.reader, self.fit.rows.table
+        given = {"frequencies": reader.frequencies, "time": table.time, "panel": table.panel}
+        if set(given.values()) - {None, *table.names}:
+            return []
+        settings += tuple(f"{role}={column!r}" for role, column in given.items() if column)
+        if self.fit.search or reader.filters:  # the formula alone would take more rows
+            settings += ("subset=result.resid.index",)
+        return [f"rk.{name}({', '.join([repr(self.formula.text), 'data', *settings])}).fit()"]
+
+    def _resistant(self, loss: str) -> list[str]:
+        """RLM and QuantReg, where they can fit the same model."""
+        fit = self.fit
+        unnamed = fit.weights not in (None, *fit.rows.table.names)
+        if fit.absorbed or fit.correlated or fit.rows.reader.variances or unnamed:
+            return []
+        weights = [f"weights={fit.weights!r}"] * bool(fit.weights)
+        return self._model("RLM", f"loss={loss!r}", *weights) + self._model("QuantReg", *weights)
 
     def non_linearity(self) -> Iterator[Finding]:
         test = self.found["reset"]
@@ -196,7 +198,8 @@ class _Examination:
                 f"{self.kurtosis:.2f}. "
                 "Intervals for new observations suffer; with many rows, tests hardly do."
             )
-            remedies = self._log_remedy() or ["result.plot()"]
+            remedies = self._log_remedy() + self._resistant("huber") * bool(self.kurtosis > 1)
+            remedies = remedies or ["result.plot()"]
             in_order = self.fit.correlated or self.robust in ("HAC", "DK") or self.formula.shifts
             two_way = len(self.fit.inference()[1].settings.get("groups", ())) > 1
             if not (in_order or two_way):
@@ -223,7 +226,12 @@ class _Examination:
             yield Finding(
                 "outliers",
                 text,
-                [f"result.without({rows})", f"result.refit(dummy={rows})", winsorised],
+                [
+                    f"result.without({rows})",
+                    f"result.refit(dummy={rows})",
+                    winsorised,
+                    *self._resistant("huber"),
+                ],
             )
         if self.influential:
             text = (
@@ -233,7 +241,10 @@ class _Examination:
             yield Finding(
                 "influential_rows",
                 text,
-                [f"result.without({rows_as_code(self.influential, 'influential')})"],
+                [
+                    f"result.without({rows_as_code(self.influential, 'influential')})",
+                    *self._resistant("bisquare")[:1],
+                ],
             )
 
     def collinearity(self) -> Iterator[Finding]:
