@@ -94,10 +94,8 @@ class Step(NamedTuple):
     @property
     def weight(self) -> float:
         """The sum of the rows' curvatures."""
-        if self.solution.predictor.absorbed is None:
+        if (absorption := self.solution.sample.absorption) is None:
             return self.solution.triangle.weight
-        absorption = self.solution.sample.in_memory("This").absorption
-        assert absorption is not None
         return float(absorption.totals[0].sum())
 
     @property
@@ -169,7 +167,11 @@ def fit_at(step: Step, link: Link, dispersion: float | None) -> Fit:
         shifted[triangle.kept] += (
             triangle.dependence(triangle.aliased) @ predictor.shifted[triangle.aliased]
         )
-        predictor = replace(predictor, shifted=shifted)
+        effects, handed = predictor.absorbed, design.coding.to_raw(predictor.shifted - shifted)
+        if effects is not None:
+            pairs = zip(effects.values, sample.level_effects)
+            effects = replace(effects, values=[own + part @ handed for own, part in pairs])
+        predictor = replace(predictor, shifted=shifted, absorbed=effects)
     params = predictor.unshifted(triangle.columns.shift[:-1], design.formula.intercept)
     params[triangle.aliased] = np.nan
     sampling = Sampling(

@@ -20,6 +20,7 @@ from regkit.linalg.moments import Coding
 from regkit.linalg.subspace import lost_directions, remove, span
 from regkit.runtime import cached_property, tracked
 from regkit.sample.protocol import Sample
+from regkit.sample.solving import solve
 from regkit.sample.sum_coding import sum_coded
 
 Refit = Callable[[Sample], Fit]
@@ -66,13 +67,32 @@ def term_test(fit: Fit, term: int, after: list[int]) -> tuple[float, Joint]:
     return squares, joint_test(fit, own)
 
 
-def _wald(fit: Fit, term: int, after: list[int]) -> Joint:
-    test = term_test(fit, term, after)[1]
+def _if_finite(fit: Fit, term: int, test: Joint) -> Joint:
     diverges = fit.df > fit.root.rank + (fit.absorbed.rank if fit.absorbed else 0)
-    if diverges and np.isnan(fit.params[fit.owners == term]).any():
+    involved = np.isin(fit.owners, [term, *fit.design.formula.containing[term]])
+    if diverges and np.isnan(fit.params[involved]).any():
         problem = "a Wald test needs finite estimates; classical errors give a likelihood ratio"
         return Joint(math.nan, int(np.count_nonzero(fit.owners == term)), test.df_denom, problem)
     return test
+
+
+def _wald(fit: Fit, term: int, after: list[int]) -> Joint:
+    return _if_finite(fit, term, term_test(fit, term, after)[1])
+
+
+def _recoded_tests(fit: Fit, recoded: Sample) -> list[Joint]:
+    """Wald tests of the terms of another coding of the same columns, which needs no refit."""
+    solution, design, tests = solve(recoded), recoded.design, []
+    products = fit.design.coding.columns(solution.sample.moments.gram)[:, :-1]
+    coordinates = design.coding.to_raw(solution.triangle.basis).T @ products
+    for term, columns in enumerate(design.term_columns):
+        restrictions = lost_directions(solution.triangle, columns).T @ coordinates
+        count = fit.predictor.indexes
+        each = np.kron(np.eye(count), restrictions).reshape(-1, count, restrictions.shape[1])
+        loadings = (fit.to_parameters(each) @ fit.root.basis).T
+        directions = span(loadings, _OWN * np.linalg.norm(loadings, axis=0))
+        tests.append(_if_finite(fit, term, joint_test(fit, directions)))
+    return tests
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,8 +162,10 @@ def _table(fit: Fit, labels: Sequence[str], tests: Sequence[Joint], wald: bool) 
     return table.rename_axis(columns=caption)
 
 
-def anova(fit: Fit, kind: int | str, refit: Refit, by_ratio: bool = False) -> pd.DataFrame:
-    """With `by_ratio`, likelihood ratios wherever the covariance is the model's own."""
+def anova(
+    fit: Fit, kind: int | str, refit: Refit | None = None, by_ratio: bool = False
+) -> pd.DataFrame:
+    """Given a way to `refit`, likelihood ratios wherever the covariance is the model's own."""
     check_choice("type", kind, TYPES)
     refuse_after_search(fit, "An ANOVA table")
     number, design, formula = TYPES[kind], fit.design, fit.design.formula
@@ -151,7 +173,7 @@ def anova(fit: Fit, kind: int | str, refit: Refit, by_ratio: bool = False) -> pd
     if number == 3:
         design = sum_coded(design, rows) or design
     absent = [(term, left_out(formula, number, term)) for term in range(len(formula.terms))]
-    if by_ratio and _by_ratio(fit):
+    if by_ratio and refit and _by_ratio(fit):
         without = _refits(fit, design, refit)
         tests = [
             _ratio(without(tuple(sorted([term, *after]))), without(tuple(after)), fit)
@@ -159,7 +181,9 @@ def anova(fit: Fit, kind: int | str, refit: Refit, by_ratio: bool = False) -> pd
         ]
         return _table(fit, formula.labels, tests, wald=False)
     if design is not fit.design:
-        fit = same_covariance(refit(rows().with_design(design)), fit)
+        return _table(
+            fit, formula.labels, _recoded_tests(fit, rows().with_design(design)), wald=True
+        )
     return _table(fit, formula.labels, [_wald(fit, *pair) for pair in absent], wald=True)
 
 

@@ -158,7 +158,7 @@ class NegativeBinomial(_Named):
 
     Examples
     --------
-    >>> rk.NegativeBinomial("round(wage ** 2) ~ educ", data).fit().dispersion > 0
+    >>> 0 < rk.NegativeBinomial("round(wage ** 2) ~ educ", data).fit().dispersion < 1
     True
     """
 

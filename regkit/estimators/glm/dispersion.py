@@ -94,7 +94,7 @@ def with_best_alpha(problem: Problem) -> Maximum:
     for _ in range(_MOST_ROUNDS):
         if alpha * mean < _NO_EXCESS:
             return poisson
-        family = NegativeBinomialFamily(alpha)
+        family = NegativeBinomialFamily(float(alpha))
         found = maximise(replace(found.problem, family=family), found.predictor)
         last, alpha = alpha, _best(found, counts, alpha)
         before, change = change, abs(alpha - last) * mean / (1 + alpha * mean)

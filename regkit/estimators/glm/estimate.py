@@ -97,7 +97,7 @@ def glm(sample: Sample, settings: Settings) -> LikelihoodFit:
         "sampling": sampling,
         "covariance": Covariance(use_t=not sampling.known) if sampling.model_based else None,
         "nuisance_df": int(settings.estimates_alpha),
-        "details": _details(used, settings, sampling.model_based),
+        "details": details(used, settings, sampling.model_based),
         "warnings": tuple(warnings),
     }
     mean = survey.mean if used is sample else surveyed(used, family, settings.trials, True).mean
@@ -158,7 +158,7 @@ def _incidental(fit: Fit, settings: Settings) -> list[str]:
     ] * (rows < _SHORT_PANEL)
 
 
-def _details(sample: Sample, settings: Settings, counts: bool) -> tuple[tuple[str, str], ...]:
+def details(sample: Sample, settings: Settings, counts: bool = True) -> tuple[tuple[str, str], ...]:
     family = settings.family
     name = f"{'quasi-' * (settings.quasi and family.is_discrete)}{family.name.replace('_', ' ')}"
     if family.name == "tweedie":

@@ -78,8 +78,9 @@ class LikelihoodFit(Fit):
     @property
     def finite(self) -> Predictor:
         """The estimates of the rows that are not separated."""
-        assert self.sampling is not None
-        return self.predictor if self.limit is None else Predictor(self.sampling.root.shifted)
+        if self.limit is None or self.sampling is None:
+            return self.predictor
+        return Predictor(self.sampling.root.shifted)
 
     @property
     def rivals(self) -> Sequence[Predictor]:
@@ -184,7 +185,6 @@ def _null_problem(fit: LikelihoodFit, sample: Sample) -> Problem:
 
 def _measures(fit: LikelihoodFit) -> dict[str, float]:
     source, family, sampling = fit.sample("This"), fit.family, fit.sampling
-    assert sampling is not None
     sample, bare = source.under(source), fit.without_rows()
     deviance, pearson, null = map(float, sample.sum(partial(_own_sums, bare)))
     if fit.spans_constant and fit.design.formula.offsets:
@@ -192,9 +192,9 @@ def _measures(fit: LikelihoodFit) -> dict[str, float]:
     found = {"deviance": deviance, "null_deviance": null, "pearson_chi2": pearson}
     if isinstance(family, NegativeBinomialFamily) or fit.estimates_alpha:
         found["dispersion"] = getattr(family, "alpha", 0.0)
-    elif fit.trials or not (fit.is_binary and sampling.known):
+    elif fit.trials or not (fit.is_binary and (sampling is None or sampling.known)):
         found["dispersion"] = pearson / fit.df_resid if fit.df_resid > 0 else math.nan
-    if fit.has_likelihood and not sampling.dispersion > 0:
+    if fit.has_likelihood and sampling and not sampling.dispersion > 0:
         found["llf"] = math.nan
     elif fit.has_likelihood:
         deviances = np.array([deviance, null])
@@ -209,7 +209,7 @@ def _measures(fit: LikelihoodFit) -> dict[str, float]:
         found |= {"llf": float(llf), "llnull": float(llnull)}
         if fit.is_discrete:
             found["prsquared"] = float(1 - llf / llnull)
-        if fit.is_discrete and not (fit.firth or fit.absorbed):
+        if fit.is_discrete and not (fit.firth or fit.absorbed or fit.penalty):
             found["llr"] = ratio = max(2 * float(llf - llnull), 0.0)
             if fit.df_model:
                 found["llr_pvalue"] = float(scipy.special.chdtrc(fit.df_model, ratio))

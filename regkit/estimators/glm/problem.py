@@ -11,10 +11,11 @@ import pandas as pd
 from regkit.arrays import Array
 from regkit.data.table import Table
 from regkit.errors import RegkitError
-from regkit.estimators.glm.families import Family
+from regkit.estimators.glm.families import Family, PoissonFamily
+from regkit.estimators.glm.scaling import scaled_start
 from regkit.estimators.newton import Newton, Step
 from regkit.estimators.step_control import settle
-from regkit.links import InverseLink, InverseSquaredLink, Link, SqrtLink
+from regkit.links import InverseLink, InverseSquaredLink, Link, LogLink, SqrtLink
 from regkit.sample.predictor import Predictor
 from regkit.sample.protocol import Sample
 from regkit.sample.reader import Ledger, Reader
@@ -52,7 +53,8 @@ class Problem:
     def first_step(self, start: Predictor | None = None) -> Step:
         """From the first of several starts at which every row has a possible mean."""
         newton = self.newton()
-        for find in (lambda: start, self._from_few_rows, self._from_responses, self._from_mean):
+        quick = self._from_scaling if self.sample.design.formula.absorbed else self._from_few_rows
+        for find in (lambda: start, quick, self._from_responses, self._from_mean):
             if (at := find()) is not None and (step := newton.step(at)) is not None:
                 return step
         raise RegkitError(
@@ -74,11 +76,18 @@ class Problem:
             index = np.nan_to_num(self.link.index(np.array([self.mean]))[0], posinf=0, neginf=0)
         return Newton(self.sample, _stay, 0.0, self.ignored).guess(partial(_constant, index))
 
+    def _from_scaling(self) -> Predictor | None:
+        sample = self.sample
+        poisson = (self.family, self.link) == (PoissonFamily(), LogLink())
+        if not poisson or any(sample.design.formula.slopes):
+            return None
+        return next(iter(sample.reduce(partial(scaled_start, sample.count))), None)
+
     def _from_few_rows(self) -> Predictor | None:
         """The estimates on some rows, unless those may have none."""
         sample = self.sample
         wanted = max(_FEW_ROWS, _ROWS_PER_COLUMN * sample.design.layout.width)
-        if sample.count < 4 * wanted or sample.design.formula.absorbed or self.ignored:
+        if sample.count < 4 * wanted or self.ignored:
             return None
         few = replace(self, sample=_some_rows(sample, sample.count // wanted))
         at, newton = few._from_responses(), few.newton()

@@ -1,6 +1,5 @@
 """With absorbed effects: the rows that are fitted perfectly, and say nothing of the slopes."""
 
-import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -25,21 +24,17 @@ _LIGHT, _STRAY = 1e-10, 1e-6
 _MOST_PROJECTIONS = 200
 
 
-def _level_counts(sides_of: Callable[[Array], Array], rows: Rows) -> list[list[Array]]:
+def _level_counts(sides_of: Callable[[Array], Array], rows: Rows) -> list[Array]:
     """For each factor: its keys, their numbers of rows, and their sums of sides."""
-    sides, found = sides_of(rows.response), []
-    for keys, codes in zip(*rows.absorbed_levels):
-        sums = np.bincount(codes, sides, len(keys)).astype(np.intp)
-        found.append(np.array([keys, np.bincount(codes, minlength=len(keys)), sums]))
-    return [found]
+    sides = sides_of(rows.response)
+    return [
+        np.array([keys, *(np.bincount(codes, w, len(keys)).astype(np.intp) for w in (None, sides))])
+        for keys, codes in zip(*rows.absorbed_levels)
+    ]
 
 
-def _sides_of_levels(parts: tuple[Array, ...]) -> Array:
-    """A factor's keys; and the side of each level whose rows all have the same, or else 0."""
-    keys, counts, sides = np.concatenate(parts, axis=1)
-    keys, places = np.unique(keys, return_inverse=True)
-    sides = np.bincount(places, sides) / np.bincount(places, counts)
-    return np.array([keys, np.trunc(sides).astype(np.intp)])
+def _added(a: list[Array], b: list[Array]) -> list[Array]:
+    return [np.vstack([x[0], x[1:] + y[1:]]) for x, y in zip(a, b)]
 
 
 def _outside(read: Callable[[Table], Rows], levels: list[Array], table: Table) -> Array:
@@ -55,7 +50,10 @@ def without_one_sided_levels(problem: Problem) -> tuple[Sample | None, list[Arra
     sample, first = problem.sample, list[Array]()
     count = partial(_level_counts, partial(problem.family.sides, problem.link))
     while problem.family.edges:
-        every = [_sides_of_levels(factor) for factor in zip(*sample.reduce(count, operator.add))]
+        every = [
+            np.array([keys, np.sign(sides) * (np.abs(sides) == rows)])
+            for keys, rows, sides in sample.reduce(count, _added)
+        ]
         levels = [own[:, own[1] != 0] for own in every]
         first = first or levels
         if not any(own.size for own in levels):
