@@ -81,9 +81,10 @@ def few_clusters(fit: Fit) -> Finding | None:
         text = f"With only {count} clusters, these errors tend to be too small."
     else:
         return None
-    remedies = ["result.bootstrap()"]
-    if is_projection(fit):
-        remedies = [f"result.get_robustcov_results('CR2', groups={groups[0]!r})"]
-        hypothesis = f"{fit.names[worst]} = 0"
-        remedies.append("result.bootstrap()" if fit.search else f"result.wild_test({hypothesis!r})")
+    sampling, wild = fit.inference()[0], is_projection(fit) and not fit.search
+    remedies = [
+        f"result.wild_test({fit.names[worst] + ' = 0'!r})" if wild else "result.bootstrap()"
+    ]
+    if sampling.has_leverage and sampling.corrects_leverage:
+        remedies.insert(0, f"result.get_robustcov_results('CR2', groups={groups[0]!r})")
     return Finding("few_clusters", text, remedies)
