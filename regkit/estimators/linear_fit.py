@@ -124,6 +124,8 @@ class LinearFit(Fit):
         """Under a robust covariance, which does not take the variance to be the model's."""
         if self.saved_variances or isinstance(self.source, SavedRows) or not self._is_robust:
             return self.saved_variances
+        if self.absorbed and not logged_response(self.design):  # it has no robust intervals
+            return None
         return variance_function(self, weighted=True)
 
     def for_new_rows(self) -> Self:

@@ -162,9 +162,7 @@ def _table(fit: Fit, labels: Sequence[str], tests: Sequence[Joint], wald: bool) 
     return table.rename_axis(columns=caption)
 
 
-def anova(
-    fit: Fit, kind: int | str, refit: Refit | None = None, by_ratio: bool = False
-) -> pd.DataFrame:
+def anova(fit: Fit, kind: int | str, refit: Refit | None = None) -> pd.DataFrame:
     """Given a way to `refit`, likelihood ratios wherever the covariance is the model's own."""
     check_choice("type", kind, TYPES)
     refuse_after_search(fit, "An ANOVA table")
@@ -173,7 +171,7 @@ def anova(
     if number == 3:
         design = sum_coded(design, rows) or design
     absent = [(term, left_out(formula, number, term)) for term in range(len(formula.terms))]
-    if by_ratio and refit and _by_ratio(fit):
+    if refit and _by_ratio(fit):
         without = _refits(fit, design, refit)
         tests = [
             _ratio(without(tuple(sorted([term, *after]))), without(tuple(after)), fit)

@@ -23,7 +23,6 @@ from regkit.report.resampling import WildTest
 from regkit.results.base import Result
 from regkit.results.members import only_if
 from regkit.runtime import cached_property
-from regkit.sample.protocol import Sample
 
 
 class InferenceResult(Result):
@@ -222,9 +221,6 @@ class InferenceResult(Result):
         """
         return Prediction(self._fit, exog, weights)
 
-    def _refit(self, sample: Sample) -> Fit:
-        return self.model._settled(self._fit)._estimated(sample)
-
     def anova(self, type: int | str = 2) -> pd.DataFrame:
         """Wald tests by term, under the fit's covariance.
 
@@ -239,7 +235,7 @@ class InferenceResult(Result):
         >>> rk.IV("wage ~ C(job) + [educ ~ exper]", data).fit().anova().columns.tolist()
         ['chi2', 'df', 'F', 'df_denom', 'PR(>F)']
         """
-        return terms.anova(self._verified if type in (3, "III") else self._fit, type, self._refit)
+        return terms.anova(self._verified if type in (3, "III") else self._fit, type)
 
     def vif(self) -> pd.DataFrame:
         """Variance inflation by term.

@@ -44,7 +44,7 @@ class LikelihoodTests(InferenceResult):
         >>> rk.Logit("I(wage > 12) ~ educ + C(job)", data).fit().anova()["df"].tolist()
         [1, 2]
         """
-        return anova(self._verified, type, self._refit, by_ratio=True)
+        return anova(self._verified, type, self._refit)
 
     def drop1(self) -> pd.DataFrame:
         """The fit without each term that no interaction contains, with tests as in `anova`.
