@@ -176,9 +176,11 @@ def _spans(
 
 def _remarks(fit: Fit, cells: Sequence[tuple[str, str]]) -> list[str]:
     """What a reader of one model's column has to know."""
+    untested = is_selected(fit) and fit.covariance and coefficients(fit).problem
     remarks = {
         "penalised, so without standard errors": fit.penalty,
-        "terms were selected, which the stars account for": is_selected(fit),
+        "terms were selected, which the stars account for": is_selected(fit) and not untested,
+        "terms were selected, which no test can account for, so there are no stars": untested,
         "terms were selected, which the standard errors ignore": fit.search and fit.search.ignored,
         "R² is uncentred": "rsquared" in fit.statistics and not fit.spans_constant,
         "NaN marks a column that is collinear with others, or has no finite estimate": any(
