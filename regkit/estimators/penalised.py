@@ -14,6 +14,7 @@ from regkit.estimators.linear_fit import LinearFit
 from regkit.estimators.penalty_path import Path, Problem, Settings
 from regkit.estimators.splits import Split, splitter
 from regkit.fit import Penalty
+from regkit.formula.design import Design
 from regkit.linalg.factor import Factor
 from regkit.runtime import in_threads, serial_blas, tracked
 from regkit.sample.folds import Folds, summarised
@@ -39,13 +40,43 @@ def _cross_validated(
         )
     *parts, warnings = zip(*found)
     squares, weights, converged = map(np.array, parts)
-    mean = squares.sum(axis=0) / weights.sum()
-    spread = weights @ (squares / weights[:, None] - mean) ** 2 / weights.sum()
-    return (
-        np.array([mean, np.sqrt(spread / (folds.count - 1))]),
-        bool(converged.all()),
-        summarised(warnings),
-    )
+    return pooled_errors(squares, weights), bool(converged.all()), summarised(warnings)
+
+
+def pooled_errors(losses: Array, weights: Array) -> Array:
+    """Each penalty's mean loss and its standard error, from each fold's sums and weight."""
+    mean = losses.sum(axis=0) / weights.sum()
+    with np.errstate(invalid="ignore", over="ignore"):  # a held-out loss may be infinite
+        spread = weights @ (losses / weights[:, None] - mean) ** 2 / weights.sum()
+    return np.array([mean, np.sqrt(spread / (len(weights) - 1))])
+
+
+def chosen_penalty(
+    settings: Settings, alphas: Array, per_alpha: float, path: Array, errors: Array | None, how: str
+) -> tuple[Penalty, int, list[str]]:
+    """The record of the penalty, its place in the grid, and any warning. `how` names the folds."""
+    best = sparing = None
+    choice, chosen, warnings = "given", 0, []
+    if errors is not None:
+        least = int(np.argmin(errors[0]))
+        within = int(np.argmax(errors[0] <= errors[0, least] + errors[1, least]))
+        best, sparing = float(alphas[least]), float(alphas[within])
+        chosen = least if settings.rule == "min" else within
+        name = "smallest error" if settings.rule == "min" else "one-standard-error rule"
+        choice = f"{name} over {len(alphas)} values; {how}" if alphas[1:].size else f"given; {how}"
+        if len(alphas) > 1 and chosen in (0, len(alphas) - 1):
+            warnings.append(_edge_warning(alphas[chosen], chosen == 0))
+    alpha = float(alphas[chosen])
+    penalty = Penalty(
+        settings.objective, alpha, alpha * per_alpha, choice, settings.standardize, alphas, path,
+        errors, best, sparing,
+    )  # fmt: skip
+    return penalty, chosen, warnings
+
+
+def exemptions(design: Design, settings: Settings) -> tuple[tuple[str, str], ...]:
+    exempted = ", ".join(design.formula.labels[t] for t in settings.unpenalized)
+    return (("Not penalised", exempted),) if exempted else ()
 
 
 def fit_penalised(sample: Sample, settings: Settings) -> LinearFit:
@@ -63,7 +94,7 @@ def fit_penalised(sample: Sample, settings: Settings) -> LinearFit:
         alphas = settings.alphas if settings.lams is None else settings.lams / per_alpha
         alphas = problem.grid() if alphas is None else alphas
         path = problem.path(alphas)
-    errors, converged, choice, chosen = None, path.converged, "given", 0
+    errors, converged = None, path.converged
     warnings: list[str] = []
     if exact_loo:
         errors = left_one_out(sample, problem, alphas, path)
@@ -72,33 +103,18 @@ def fit_penalised(sample: Sample, settings: Settings) -> LinearFit:
             folds, split, lambda part: Problem(part, settings, exempt).path(alphas), threads
         )
         converged &= settled
-    best = sparing = None
-    if errors is not None:
-        least = int(np.argmin(errors[0]))
-        within = int(np.argmax(errors[0] <= errors[0, least] + errors[1, least]))
-        best, sparing = float(alphas[least]), float(alphas[within])
-        chosen = least if settings.rule == "min" else within
-        how = "leave-one-out" if folds is None else folds.description
-        name = "smallest error" if settings.rule == "min" else "one-standard-error rule"
-        choice = f"{name} over {len(alphas)} values; {how}" if alphas[1:].size else f"given; {how}"
-        if len(alphas) > 1 and chosen in (0, len(alphas) - 1):
-            warnings.append(_edge_warning(alphas[chosen], chosen == 0))
+    how = "leave-one-out" if folds is None else folds.description
+    params = factor.unshifted(path.shifted)
+    penalty, chosen, edge = chosen_penalty(settings, alphas, per_alpha, params, errors, how)
+    warnings += edge
     if not converged:
         warnings.append(
             "The solver did not converge: the optimality conditions do not hold to tolerance at "
             "some penalty. Standardise, remove nearly collinear columns, or use a larger penalty."
         )
-    alpha, slopes = (
-        float(alphas[chosen]),
-        path.shifted[chosen, int(factor.columns.intercept) :],
-    )
-    fit = from_slopes(sample, settings.method, factor, slopes, problem.df(alpha, slopes))
-    penalty = Penalty(
-        settings.objective, alpha, alpha * per_alpha, choice, settings.standardize, alphas,
-        factor.unshifted(path.shifted), errors, best, sparing, converged,
-    )  # fmt: skip
-    exempted = ", ".join(design.formula.labels[t] for t in settings.unpenalized)
-    details = (("Not penalised", exempted),) if exempted else ()
+    slopes = path.shifted[chosen, int(factor.columns.intercept) :]
+    fit = from_slopes(sample, settings.method, factor, slopes, problem.df(penalty.alpha, slopes))
+    penalty, details = replace(penalty, converged=converged), exemptions(design, settings)
     return replace(fit, penalty=penalty, details=details, warnings=(*fit.warnings, *warnings))
 
 
@@ -106,7 +122,7 @@ def _edge_warning(alpha: float, largest: bool) -> str:
     meaning = (
         "The predictors may add nothing; to try larger penalties, pass a grid as alpha."
         if largest
-        else "Less penalty may predict better: pass a grid of smaller values as alpha, or use OLS."
+        else "Less penalty may predict better: pass a grid of smaller values as alpha, or use none."
     )
     return (
         f"Cross-validation chose alpha = {alpha:.4g}, the {'largest' if largest else 'smallest'} "

@@ -38,6 +38,12 @@ class Settings:
         return f"RSS + lam * ({shares}); alpha = lam / 2n"
 
 
+def sparse_grid(scores: Array, per_alpha: float, nobs: int) -> Array:
+    """From the smallest penalty that zeroes everything, as glmnet does."""
+    top = np.abs(scores).max(initial=0) / per_alpha or 1.0
+    return top * np.geomspace(1, 1e-4 if nobs > len(scores) else 1e-2, GRID_SIZE)
+
+
 class Path(NamedTuple):
     shifted: Array  # the shifted columns' coefficients, a row for each alpha
     converged: bool
@@ -76,9 +82,8 @@ class Problem:
 
     def grid(self) -> Array:
         ratio, factor = self.settings.l1_ratio, self.factor
-        if ratio:  # from the smallest penalty that zeroes everything, as glmnet does
-            top = np.abs(self.y @ self.x).max(initial=0) / (factor.weight * ratio) or 1.0
-            return top * np.geomspace(1, 1e-4 if factor.nobs > self.x.shape[1] else 1e-2, GRID_SIZE)
+        if ratio:
+            return sparse_grid(self.y @ self.x, factor.weight * ratio, factor.nobs)
         squares = squared_norms(self.x.T)
         squares = squares[squares > 0] if squares.any() else np.ones(1)
         top, bottom = (

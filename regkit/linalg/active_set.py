@@ -9,6 +9,7 @@ import itertools
 import math
 
 import numpy as np
+from scipy.linalg import lapack
 
 from regkit import limits
 from regkit.arrays import Array
@@ -19,6 +20,9 @@ from regkit.runtime import Kernel
 TOLERANCE = 1e-12
 MOST_ITERATIONS = 2000
 _HISTORY = 16
+_DAMPING = 1e-11  # above the rounding of a sum of squares
+_TIE = 1e-10  # a score within this share of its penalty does not enter
+_GUESSES = 8
 
 
 def _dot(a: Array, b: Array, count: int) -> float:
@@ -222,3 +226,56 @@ def sparse_path(x: Array, y: Array, l1: Array, l2: Array) -> tuple[Array, bool]:
                 break
         converged &= settled
     return out[-asked:], converged
+
+
+class Quadratic:
+    """A loss's quadratic model with the penalty ``l1 @ |b| + l2 @ b**2 / 2``, for steps from points
+    near its minimum. The signs there are nearly right, so one factor serves step after step.
+
+    Columns that are not `live` stay at zero.
+    """
+
+    def __init__(self, information: Array, l1: Array, l2: Array, live: Array) -> None:
+        self.matrix, diagonal = information.copy(), information.diagonal()
+        # A step is damped a little, which lets collinear columns in and moves no minimum.
+        self.matrix.flat[:: len(l1) + 1] += l2 + _DAMPING * diagonal + (diagonal == 0)
+        self.l1, self.l2, self.live = l1, l2, live
+        self.free, self.shrunk = live & (l1 == 0), l1 > 0
+        self.entry = np.where(live & self.shrunk, l1 * (1 + _TIE), np.inf)
+        self._factored, self._root = b"", self.matrix
+
+    def _solve(self, active: Array, target: Array) -> Array:
+        if active.tobytes() != self._factored:
+            square = self.matrix.take(active, axis=0).take(active, axis=1)
+            self._factored, self._root = active.tobytes(), np.linalg.cholesky(square).T
+        return lapack.dpotrs(self._root, target[active])[0] if len(active) else target[:0]
+
+    def step(self, at: Array, score: Array) -> tuple[Array, float]:
+        """The step to the minimum, given the loss's score at a point; and its squared length."""
+        score, signs = score - self.l2 * at, np.sign(at) * self.shrunk
+        for _ in range(_GUESSES):
+            used = self.free | (signs != 0)
+            step, active = np.where(used, 0.0, -at), used.nonzero()[0]
+            step[active] = self._solve(active, score - self.l1 * signs - self.matrix @ step)
+            left = score - (pushed := self.matrix @ step)
+            leaving, entering = (at + step) * signs < 0, ~used & (np.abs(left) > self.entry)
+            if not (leaving | entering).any():
+                return step, float(step @ pushed)
+            new = entering.nonzero()[0]
+            new = new[np.argsort(self.l1[new] / np.abs(left[new]))[: 8 + len(active) // 4]]
+            signs[leaving], signs[new] = 0.0, np.sign(left[new])
+        step = self._afresh(score + self.matrix @ at) - at
+        return step, float(step @ self.matrix @ step)
+
+    def _afresh(self, target: Array) -> Array:
+        """Where guesses at the signs do not settle: as least squares, by the method that must."""
+        free, shrunk = np.flatnonzero(self.free), np.flatnonzero(self.live & self.shrunk)
+        order, first, found = np.append(free, shrunk), len(free), np.zeros(len(target))
+        root = np.linalg.cholesky(self.matrix[np.ix_(order, order)]).T
+        y = lapack.dtrtrs(root, target[order], trans=1)[0]
+        path = sparse_path(
+            root[first:, first:] / self.l1[shrunk], y[first:], np.ones(1), np.zeros(1)
+        )
+        found[shrunk] = path[0][0] / self.l1[shrunk]
+        found[free] = self._solve(free, target - self.matrix @ found)
+        return found

@@ -9,10 +9,13 @@ import numpy as np
 
 from regkit.arrays import Array
 from regkit.errors import RegkitError, check_choice, shown
+from regkit.estimators.glm import estimate
+from regkit.estimators.likelihood_path.fitting import fit_penalised_likelihood
 from regkit.estimators.penalised import fit_penalised
 from regkit.estimators.penalty_path import Settings
 from regkit.fit import Fit
-from regkit.models.base import Estimator, open_data
+from regkit.models.base import open_data
+from regkit.models.families import WithFamily
 from regkit.sample.folds import fold_rule
 from regkit.sample.protocol import Sample
 
@@ -33,7 +36,7 @@ def _penalties(name: str, given: Any) -> Array | None:
     return np.unique(values.astype(float))[::-1]
 
 
-class Penalised(Estimator):
+class Penalised(WithFamily):
     _method: str
     _l1_ratio: float | None
 
@@ -42,6 +45,7 @@ class Penalised(Estimator):
         formula: str,
         data: Any,
         *,
+        family: Any = "gaussian",
         lam: Any = None,
         alpha: Any = None,
         standardize: bool = True,
@@ -67,7 +71,15 @@ class Penalised(Estimator):
         about_folds = any(setting is not None for setting in (cv, seed, groups))
         if grid is None or len(grid) > 1 or about_folds or rule != "min":
             table, folds = fold_rule(table, 10 if cv is None else cv, seed, groups, None)
-        super().__init__(formula, table, **options)
+        super().__init__(formula, table, family=family, **options)
+        self._is_linear = self._family.name == "gaussian" and self._link.is_linear
+        if self._estimates_alpha:
+            raise RegkitError(
+                "A penalised negative binomial needs its dispersion. Give dispersion=, as from "
+                "rk.NegativeBinomial on a smaller model, or use family='poisson'."
+            )
+        if not self._is_linear and grid is not None and not grid.all():
+            raise RegkitError("With a family the penalty must be positive. For none, use rk.GLM.")
         self._unpenalized = unpenalized if isinstance(unpenalized, str) else tuple(unpenalized)
         self._reader.formula.find(self._unpenalized, "unpenalized")
         self._settings = Settings(
@@ -76,7 +88,11 @@ class Penalised(Estimator):
 
     def estimate(self, sample: Sample) -> Fit:
         exempt = sample.design.formula.find(self._unpenalized, "unpenalized")
-        return fit_penalised(sample, replace(self._settings, unpenalized=tuple(exempt)))
+        settings = replace(self._settings, unpenalized=tuple(exempt))
+        if self._is_linear:
+            return fit_penalised(sample, settings)
+        model = estimate.Settings(self._family, self._link, self._trials, self._quasi)
+        return fit_penalised_likelihood(sample, settings, model)
 
 
 class Ridge(Penalised):
@@ -86,6 +102,10 @@ class Ridge(Penalised):
     ----------
     formula : str
     data : DataFrame
+    family : str, optional
+        Any of `GLM`'s, with its ``link``, ``event``, ``trials``, ``exposure`` and ``offset``. The
+        deviance then replaces the sum of squares, in the fit and in cross-validation, and `alpha`
+        is glmnet's lambda.
     lam, alpha : float or list of float, optional
         The penalty under either name, or a grid to choose from by cross-validation. By default
         the grid is made from the data.
@@ -131,6 +151,9 @@ class Lasso(Penalised):
     --------
     >>> float(rk.Lasso("wage ~ educ + exper", data, alpha=100).fit().params["educ"])
     0.0
+    >>> chances = rk.Lasso("I(wage > 12) ~ educ + exper", data, family="binomial", alpha=0.01).fit()
+    >>> bool(chances.predict().between(0, 1).all())
+    True
     """
 
     _method, _l1_ratio = "Lasso", 1.0

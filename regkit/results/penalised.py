@@ -5,12 +5,13 @@ from typing import Any
 import pandas as pd
 
 from regkit.arrays import Array
+from regkit.estimators.likelihood_path.fitting import PenalisedLikelihoodFit
 from regkit.fit import Fit, Penalty
 from regkit.linear.standardised import standardising
 from regkit.report.plots import estimates
 from regkit.results.base import Result
 from regkit.results.linear import LinearResult
-from regkit.results.members import only_if
+from regkit.results.members import measure, only_if
 
 
 def _has_grid(fit: Fit) -> bool:
@@ -41,12 +42,12 @@ class PenalisedResult(Result):
 
     @property
     def lam(self) -> float:
-        """The penalty, on the scale of the residual sum of squares."""
+        """The penalty, on the scale of the residual sum of squares, or of the deviance."""
         return self._penalty.lam
 
     @property
     def alpha(self) -> float:
-        """The penalty, on scikit-learn's scale."""
+        """The penalty, on scikit-learn's scale or, with a family, on glmnet's."""
         return self._penalty.alpha
 
     @property
@@ -101,3 +102,30 @@ class PenalisedLinearResult(PenalisedResult, LinearResult):
     @property
     def _scales(self) -> Array:
         return standardising(self._fit)
+
+
+class PenalisedLikelihoodResult(PenalisedResult):
+    """The result of a penalised family."""
+
+    _fit: PenalisedLikelihoodFit
+
+    @classmethod
+    def _serves(cls, fit: Fit) -> bool:
+        return isinstance(fit, PenalisedLikelihoodFit)
+
+    deviance = measure("deviance", "The deviance, without the penalty.")
+    null_deviance = measure("null_deviance", "The deviance of the constant and any offset alone.")
+    prsquared = measure("prsquared", "McFadden's pseudo-R².", "models of discrete responses do")
+
+    @property
+    def mu(self) -> pd.Series:
+        """The fitted means of the rows used, on the data's index; lazy for a Dask frame."""
+        return self.predict()
+
+    @property
+    def _scales(self) -> Array:
+        return self._fit.spreads[int(self._fit.design.formula.intercept) :]
+
+    @property
+    def _standardised(self) -> Array:
+        return self._fit.params[int(self._fit.design.formula.intercept) :] * self._scales

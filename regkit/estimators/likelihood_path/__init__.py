@@ -1,0 +1,1 @@
+"""Ridge, Lasso and the elastic net under the likelihood of a family."""

@@ -1,0 +1,155 @@
+"""Sums over the rows, fold by fold, for many sets of coefficients at once."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from regkit.arrays import Array
+from regkit.estimators.glm.families import Family
+from regkit.linalg.block import gram
+from regkit.links import Link
+from regkit.runtime import in_threads
+from regkit.sample.folds import fold_ids
+from regkit.sample.protocol import Sample
+from regkit.sample.reduction import wide_rows
+from regkit.sample.rows import Rows
+from regkit.sample.scanning import Batch
+
+_ROWS = 1024  # in a chunk, whose indexes under a hundred sets of coefficients stay in the cache
+_BUILT = 2_000_000  # cells at a time
+_KEPT = 10_000_000  # cells, up to which the chunks are kept between passes
+_THREADED = 300_000  # cells, from which the chunks are worth handing to threads
+# Under these the score is the response less the mean.
+_CANONICAL = {("binomial", "logit"), ("poisson", "log")}
+
+
+class Chunk(NamedTuple):
+    """Some rows of one fold."""
+
+    fold: int
+    x: Array  # the shifted model columns
+    y: Array
+    weights: Array | None
+    offset: Array | None
+
+    def indexes(self, coefficients: Array) -> Array:
+        indexes = coefficients @ self.x.T
+        return indexes if self.offset is None else np.add(indexes, self.offset, out=indexes)
+
+    def weighted(self, values: Array) -> Array:
+        """The values are overwritten."""
+        return values if self.weights is None else np.multiply(values, self.weights, out=values)
+
+
+def _chunks(folded: bool, rows: Rows) -> Iterator[Chunk]:
+    ids = fold_ids(rows) if folded else np.zeros(rows.count, np.int8)
+    size = max(_BUILT // rows.design.layout.width, _ROWS)
+    for start in range(0, rows.count, size):
+        own = ids[start : start + size]
+        where = start + np.argsort(own, kind="stable") if folded else slice(start, start + len(own))
+        batch = Batch(rows, where, rows.block(rows.at(where), rows.shift))
+        offset = np.asarray(batch.offset) if rows.design.formula.offsets else None
+        x = rows.design.coding.columns(batch.columns.solid())[:, :-1]
+        y, weights, ends = batch.response, batch.weights, np.bincount(own).cumsum()
+        for fold, (first, end) in enumerate(zip([0, *ends], ends)):
+            edges = np.linspace(first, end, -((first - end) // _ROWS) + 1).astype(np.intp)
+            for cut in map(slice, edges, edges[1:]):
+                given = (None if part is None else part[cut] for part in (weights, offset))
+                yield Chunk(fold, x[cut], y[cut], *given)
+
+
+def _listed(folded: bool, rows: Rows) -> list[Chunk]:
+    return list(_chunks(folded, rows))
+
+
+def _quietly(function: Callable[[Chunk], Array], chunk: Chunk) -> tuple[int, Array]:
+    with np.errstate(all="ignore"):  # a step that overshoots is for the caller to shorten
+        return chunk.fold, function(chunk)
+
+
+def _by_fold(count: int, values: Iterable[tuple[int, Array]]) -> Array:
+    sums = np.zeros(0)
+    for fold, value in values:
+        sums = sums if sums.size else np.zeros((count, *value.shape))
+        with np.errstate(invalid="ignore"):
+            sums[fold] += value
+    return sums
+
+
+def _of_rows(count: int, function: Callable[[Chunk], Array], rows: Rows) -> Array:
+    return _by_fold(count, (_quietly(function, chunk) for chunk in _chunks(count > 1, rows)))
+
+
+class Passes:
+    """With `count` above 1, the sample is that of `Folds`."""
+
+    def __init__(self, sample: Sample, count: int = 1) -> None:
+        self.sample, self.count, self.kept = sample, count, list[Chunk]()
+        cells = sample.count * len(sample.design.names)
+        if cells <= _KEPT or wide_rows(sample) is not None:
+            self.kept = sample.reduce(partial(_listed, count > 1))
+        self.threads = cells > _THREADED and len(self.kept) > 1
+
+    def sums(self, function: Callable[[Chunk], Array]) -> Array:
+        """With a first axis for the folds."""
+        if not self.kept:
+            return self.sample.reduce(partial(_of_rows, self.count, function))
+        of_chunk = partial(_quietly, function)
+        each = in_threads(of_chunk, self.kept) if self.threads else map(of_chunk, self.kept)
+        return _by_fold(self.count, each)
+
+
+def column_sums(chunk: Chunk) -> Array:
+    """The weight, sum and sum of squares of each column; last, the sums of offset and response."""
+    weights = chunk.weighted(np.ones(len(chunk.y)))
+    sums = np.zeros((3, chunk.x.shape[1] + 1))
+    sums[0], sums[1, -1] = weights.sum(), 0.0 if chunk.offset is None else weights @ chunk.offset
+    sums[2, -1] = np.einsum("i,i", weights, chunk.y)
+    sums[1:, :-1] = weights @ chunk.x, np.einsum("i,ij,ij->j", weights, chunk.x, chunk.x)
+    return sums
+
+
+@dataclass(frozen=True)
+class Loss:
+    """Half the deviance, as sums over a chunk. `trains` says which folds count."""
+
+    family: Family
+    link: Link
+
+    def _of(self, chunk: Chunk, indexes: Array) -> list[Array]:
+        y, observed = np.tile(chunk.y, len(indexes)), self.link.name in self.family.concave
+        parts = self.family.loss(self.link, y, indexes.ravel(), observed)
+        return [part.reshape(indexes.shape) for part in parts]
+
+    def values(self, coefficients: Array, chunk: Chunk) -> Array:
+        """For each set among those of the chunk's fold."""
+        indexes = chunk.indexes(coefficients[chunk.fold])
+        return chunk.weighted(self._of(chunk, indexes)[0]).sum(axis=1)
+
+    def scores(self, coefficients: Array, trains: Array, chunk: Chunk) -> Array:
+        """For each set, which has its own row of `trains`."""
+        sums, used = np.zeros(coefficients.shape), trains[:, chunk.fold]
+        indexes = chunk.indexes(coefficients[used])
+        if (self.family.name, self.link.name) in _CANONICAL:
+            scores = np.subtract(chunk.y, self.link.mean(indexes), out=indexes)
+        else:
+            values, scores, _ = self._of(chunk, indexes)
+            scores[np.isnan(values)] = np.nan
+        sums[used] = chunk.weighted(scores) @ chunk.x
+        return sums
+
+    def value_and_score(self, at: Array, trains: Array, chunk: Chunk) -> Array:
+        if not trains[chunk.fold]:
+            return np.zeros(len(at) + 1)
+        values, scores, _ = self._of(chunk, chunk.indexes(at[None]))
+        return np.append(chunk.weighted(values).sum(), chunk.weighted(scores) @ chunk.x)
+
+    def information(self, at: Array, columns: Array, trains: Array, chunk: Chunk) -> Array:
+        if not trains[chunk.fold]:
+            return np.zeros((len(columns),) * 2)
+        curvature = chunk.weighted(self._of(chunk, chunk.indexes(at[None]))[2][0])
+        x = chunk.x if len(columns) == len(at) else chunk.x[:, columns]
+        return gram(x * np.sqrt(curvature.clip(0))[:, None])
