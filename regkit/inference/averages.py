@@ -10,7 +10,7 @@ from regkit.fit import Fit
 from regkit.formula.design import Design
 from regkit.formula.variables import Values
 from regkit.inference.prediction import disputed
-from regkit.linalg.block import Block, Dummies, level_sums
+from regkit.linalg.block import Block
 from regkit.runtime import cached_property
 from regkit.sample.derivatives import derivatives
 from regkit.sample.rows import Rows
@@ -60,10 +60,8 @@ class Sums:
             products = batch.columns.cross(slopes)
             if swept and (absorption := self.rows.absorption) and not self.link.is_linear:
                 # The absorbed effects move against the coefficients.
-                for size, codes, effects in zip(
-                    absorption.sizes, absorption.codes, self.rows.level_effects
-                ):
-                    products -= effects.T @ level_sums(Dummies(0, size, codes[batch.where]), slopes)
+                by_level = absorption.links.sums(Block(slopes), batch.where, None)
+                products -= sum(a.T @ b for a, b in zip(self.rows.level_effects, by_level))
             gradients = products.T.reshape(-1, self.width * len(products))
             return np.column_stack([values.sum(axis=0), gradients])
 

@@ -90,7 +90,9 @@ class Solver:
         self.is_drowned = bool(((variances < _DROWNED * squares) & varies[ALL]).any())
         self.live = varies | (design.owners < 0) if design.formula.intercept else squares > 0
         self.free = (design.owners < 0) | np.isin(design.owners, settings.unpenalized)
-        self.scales: Array = ~self.free * np.sqrt(np.where(varies & settings.standardize, variances, 1.0))
+        self.scales: Array = ~self.free * np.sqrt(
+            np.where(varies & settings.standardize, variances, 1.0)
+        )
         self._rotation: Array | None = None
         if (
             not self.ratio
