@@ -21,7 +21,6 @@ def _data(random, effect, rows, errors):
     y = 1 + z + e + effect * 4 * x / rows**0.5
     if errors == "bad leverage":
         x[: rows // 10], y[: rows // 10] = x[: rows // 10] + 10, y[: rows // 10] + 30
-        y, z = y + 8 * z, z * np.where(np.arange(rows) < rows // 10, -3, 1)
     return pd.DataFrame({"y": y, "x": x, "z": z, "firm": firm})
 
 

@@ -37,9 +37,9 @@ def test_against_quantreg(data, kind, q):
     # quantreg takes 1.5e-8 from each gap between the fits, whatever the units.
     close(result.bse, expected["nid"], 1e-6)
     close(result.pvalues, expected["pvalues"], 1e-5, 1e-14)
-    for cov_type in ("kernel", "HC0"):
-        close(result.get_robustcov_results(cov_type).bse, expected[cov_type])
-    close(result.get_robustcov_results("cluster", groups="cl").bse, expected["cluster"])
+    close(result.get_robustcov_results("HC0").bse, expected["HC0"], 1e-6)
+    close(result.get_robustcov_results("cluster", groups="cl").bse, expected["cluster"], 1e-6)
+    close(result.get_robustcov_results("kernel").bse, expected["kernel"])
     with quietly():
         close(rk.compare(result.refit("y ~ x + z"), result).statistic, expected["F"], 1e-6)
 
@@ -120,6 +120,11 @@ def test_wild_responses_change_nothing(data):
     close(wild.bse, result.bse)
 
 
+def test_an_extreme_quantile_is_exact_but_its_errors_are_doubted(data):
+    with warns("too few for standard errors"):
+        close(rk.QuantReg("y ~ 1", data).fit(1 - 1e-9).params, [data.y.max()], 1e-14)
+
+
 def test_errors_without_a_density_are_nan(data):
     with warns("density of y at q = 0.5 cannot be estimated"):
         result = rk.QuantReg("y ~ z", data.assign(y=data.y.where(data.k > 80, 0.0))).fit()
@@ -141,6 +146,7 @@ def test_several_quantiles(data):
     close(fits.bse[0.1], fits.tidy().query("q == 0.1").std_error)
     close(fits.predict(data[:3])[0.83], fits[0.83].fittedvalues[:3])
     close(fits[0.1].model.fit().params, fits.params[0.1])
+    close(fits[0.1].score(data)["check_loss"] * len(data), R["rq plain 0.1"]["loss"])
     assert "0.83" in str(rk.table(fits)).splitlines()[1]
     quantiles, mean = fits.plot(keep="x").axes[0].lines[:2]
     close(quantiles.get_xydata().T, [[0.1, 0.83], fits.params.loc["x"][::-1]])

@@ -208,3 +208,14 @@ def test_edits_after_the_fit(data, fit):
     close(result.bse, errors)
     with refuses("edited|changed"):
         result.get_robustcov_results("HC1")
+
+
+@each_model
+def test_the_bootstrap_refits_the_same_estimator(data, fit):
+    result = fit("spoiled ~ x", data)
+    close(result.bootstrap(reps=40).bse, result.bse, 0.4)
+
+
+@pytest.mark.parametrize("estimator", [rk.QuantReg, rk.RLM])
+def test_the_contract(estimator):
+    assert rk.check_estimator(estimator) is None

@@ -29,6 +29,8 @@ from regkit.sample.solving import collinearity, solve
 _SAME = 1e3
 # A coefficient with less than this share of a move between two minima takes no part in it.
 _MOVES = 1e-7
+# In the tails, estimates are near normal only with this many rows beyond for each coefficient.
+_EXTREME, _ROWS_BEYOND = 0.099, 5
 _NORMAL_975 = 1.959963984540054
 
 
@@ -139,6 +141,12 @@ class Problem:
             warnings.append(
                 f"The fit is perfect: {design.response} is an exact combination of the columns, "
                 "so standard errors and tests are NaN."
+            )
+        tail = min(q, 1 - q)
+        if tail < _EXTREME and tail * rows.nobs < _ROWS_BEYOND * triangle.rank:
+            warnings.append(
+                f"Only about {tail * rows.nobs:.2g} rows lie beyond q = {q:g}, which is too few for "
+                "standard errors and tests to be trusted. Use a quantile nearer the middle."
             )
         sizes = np.abs(residuals[:: rows.count // 20_000 + 1])
         typical = median(sizes[sizes > 0], None) if sizes.any() else loss / triangle.weight
@@ -281,11 +289,11 @@ class QuantileSampling(OwnBread):
         return curvature * self._size, why
 
     def bread(self, fit: Fit) -> tuple[Array, str]:
-        return self._curvature(fit, "kernel")
+        return self._curvature(fit, "nid")  # quantreg's kernel is too wide for small samples
 
     def sandwich(self, fit: Fit, meat: Covariance) -> Covariance:
         found = super().sandwich(fit, meat)
-        return replace(found, description=f"{found.description}; kernel density")
+        return replace(found, description=f"{found.description}; local sparsity")
 
     def own_covariance(self, fit: Fit, kind: str) -> Covariance:
         (solved, q), rows, rank = self._solved(fit), fit.rows, self.root.rank

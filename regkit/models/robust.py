@@ -65,8 +65,8 @@ class QuantReg(Estimator):
         q : float or list of float, optional
             By default the median; for a result's ``model``, that result's quantile.
         cov_type : {"nid", "kernel", "HC0", "HC1", "cluster", "HAC", "DK"}, optional
-            "nid", the default, takes each row's density from fits on either side of `q`. The
-            others take it from a kernel over the residuals.
+            "kernel" takes the density from the residuals. "nid", the default, and the others take
+            each row's density from fits on either side of `q`.
         cov_kwds, use_t
             As for `OLS`.
 

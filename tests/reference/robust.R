@@ -17,13 +17,14 @@ for (kind in c("plain", "weighted")) {
     scores <- x * d$v * (rq.fit.br(x * d$v, d$y * d$v, q)$dual - 1 + q)
     sums <- rowsum(scores, d$cl)
     meat <- crossprod(sums) * nrow(sums) / (nrow(sums) - 1)
-    nid <- suppressWarnings(summary(fit, se = "nid"))$coefficients
+    local <- suppressWarnings(summary(fit, se = "nid", covariance = TRUE))
+    nid <- local$coefficients
     loss <- function(fit) sum(d$v * resid(fit) * (q - (resid(fit) < 0))) # its rho has no weights
     out[[paste("rq", kind, q)]] <- list(
       params = unname(coef(fit)), nid = unname(nid[, 2]), pvalues = unname(nid[, 4]),
       kernel = errors(kernel$cov), loss = loss(fit),
-      HC0 = errors(kernel$Hinv %*% crossprod(scores) %*% kernel$Hinv),
-      cluster = errors(kernel$Hinv %*% meat %*% kernel$Hinv),
+      HC0 = errors(local$Hinv %*% crossprod(scores) %*% local$Hinv),
+      cluster = errors(local$Hinv %*% meat %*% local$Hinv),
       prsquared = 1 - loss(fit) / loss(suppressWarnings(rq(y ~ 1, q, d, weights = v))),
       F = suppressWarnings(anova(fit, rq(y ~ x + z, q, d, weights = v)))$table$Tn
     )
