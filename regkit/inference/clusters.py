@@ -8,15 +8,26 @@ import numpy as np
 from scipy import sparse
 
 from regkit.arrays import Array
-from regkit.fit import Covariance, Fit
+from regkit.fit import Covariance, Fit, Sampling
 from regkit.inference.fixed_effects import absorption_of, singleton_count
 from regkit.inference.lone_clusters import with_lone_clusters
 from regkit.inference.scores import PURPOSE, Scores
 from regkit.linalg.absorption import Absorption
 from regkit.linalg.block import gram
 from regkit.linalg.equations import Tabulated
-from regkit.sample.groups import GroupSums, Homes, add_each, grouping, sums_by
+from regkit.sample.groups import (
+    GroupSums,
+    Homes,
+    add_each,
+    grouping,
+    sums_by,
+    swept_residuals,
+    swept_sums_by,
+)
 from regkit.sample.labels import check_clusters
+
+# So many rows are written out at once.
+_RUN = 16_384
 
 
 def _dimensions(names: Sequence[str]) -> list[Sequence[str]]:
@@ -27,12 +38,24 @@ def _informative(fit: Fit, singletons: int) -> slice | Array:
     return np.flatnonzero(~absorption_of(fit).singletons) if singletons else slice(None)
 
 
+def _summed_scores(scores: Scores, groupings: Sequence[tuple[Array, Any]]) -> list[GroupSums]:
+    fit, rows = scores.fit, scores.fit.rows
+    own_columns = scores.raw and type(scores.sampling).scores is Sampling.scores
+    if not (fit.absorbed and fit.design.layout.cells and own_columns):
+        return [sums_by(rows, *one, scores.of) for one in groupings]
+    residuals = swept_residuals(rows, fit.to_residual)
+    suspects = scores._vanishing(residuals)
+    for some in np.array_split(suspects, len(suspects) // _RUN + 1):
+        scores._note(some, rows.prepared(some, None)[0].times(scores.basis))
+    return [swept_sums_by(rows, *one, residuals) for one in groupings]
+
+
 def _cluster_sums(names: Sequence[str], singletons: int, fit: Fit) -> list[Any]:
     """The rows that the model may fit exactly, and the summed scores of each dimension and of their
     intersection. Then, without any `singletons`, each one's rows, and where absorbed levels lie."""
     scores, kept = Scores(fit), _informative(fit, singletons)
     groupings = [grouping(fit.rows, some) for some in _dimensions(names)]
-    sums, homes = [sums_by(fit.rows, *one, scores.of) for one in groupings], list[Homes]()
+    sums, homes = _summed_scores(scores, groupings), list[Homes]()
     if singletons:
         for groups, levels in groupings:
             sums.append(GroupSums(np.bincount(groups[kept], minlength=len(levels[0])), levels))

@@ -40,22 +40,29 @@ class LevelSums:
         return LevelSums(by_level, self.gram + other.gram)
 
 
-def level_sums_of(rows: Scanner, links: Links, weights: Array | None) -> LevelSums:
-    layout, levels = rows.design.layout, max(links.sizes)
+def working_block(rows: Scanner, where: slice, block: Block) -> Block:
+    """A plain block, with any working response in place of its own."""
+    if rows.reweighting is not None:
+        block.dense[:, -1] = rows.reweighting(Batch(rows, where, block)).response
+    return block
 
+
+def summing_rows(rows: Scanner, levels: int) -> int:
+    """The rows in a block to sum by level: each also costs a pass over its table of sums."""
+    dense, width = rows.design.layout.response + 1, rows.design.layout.width
+    return max(min(max(PART, levels * (width - dense)), _BLOCK_CELLS // dense), levels)
+
+
+def level_sums_of(rows: Scanner, links: Links, weights: Array | None) -> LevelSums:
     def sums(where: slice, block: Block) -> LevelSums:
-        if rows.reweighting is not None:
-            block.dense[:, -1] = rows.reweighting(Batch(rows, where, block)).response
-        own, half = None if weights is None else weights[where], np.zeros((layout.width,) * 2)
+        block = working_block(rows, where, block)
+        own, half = None if weights is None else weights[where], np.zeros((block.width,) * 2)
         with np.errstate(all="ignore"):
             by_level = links.sums(Block(block.dense[:, 1:], block.dummies), where, own)
             add_square(half, block if own is None else block.scale(np.sqrt(own)))
         return LevelSums(by_level, half + half.T)
 
-    # Each block also costs a pass over its table of levels by columns.
-    dense = layout.response + 1
-    size = max(min(max(PART, levels * (layout.width - dense)), _BLOCK_CELLS // dense), levels)
-    return rows.total(sums, size, plain=True)
+    return rows.total(sums, summing_rows(rows, max(links.sizes)), plain=True)
 
 
 def take_effects(sample: Any, equations: Equations, sums: LevelSums, loss: float) -> None:

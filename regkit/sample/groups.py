@@ -10,6 +10,8 @@ import pandas as pd
 from regkit.arrays import Array
 from regkit.data.columns import plain_levels
 from regkit.linalg.block import BATCH, Block, Dummies, indicator_matrix, level_sums
+from regkit.linalg.links import Links
+from regkit.sample.absorbing import summing_rows, working_block
 from regkit.sample.labels import group_codes
 from regkit.sample.rows import Rows
 from regkit.sample.scanning import PART
@@ -97,6 +99,38 @@ def sums_by(
         return level_sums(groups, found.dense)
 
     return GroupSums(rows.total(sums, size=max(64 * BATCH, size, min(8 * size, PART))), levels)
+
+
+def swept_residuals(rows: Rows, combination: Array) -> Array:
+    """A weighted combination of the raw columns less their effects, without writing those out."""
+    assert rows.absorption is not None
+    links, effects = rows.absorption.links, [part @ combination for part in rows.level_effects]
+    combination = np.append(0.0, combination[1:])  # the effects absorb the constant
+
+    def values(where: slice, block: Block) -> Array:
+        return working_block(rows, where, block).times(combination) - links.times(effects, where)
+
+    found, weights = rows.each(values, plain=True), rows.working_weights
+    return found if weights is None else found * np.sqrt(weights)
+
+
+def swept_sums_by(rows: Rows, codes: Array, levels: Sequence[Any], by: Array) -> GroupSums:
+    """`sums_by` for the blocks times a number for each row. The effects are taken from the sums
+    and not from the rows, so that dummies stay codes."""
+    assert rows.absorption is not None
+    links, size, weights = rows.absorption.links, len(levels[0]), rows.working_weights
+    by, groups = by if weights is None else by * np.sqrt(weights), Links([codes], [size])
+    sums = rows.total(
+        lambda where, block: groups.sums(working_block(rows, where, block), where, by[where])[0],
+        summing_rows(rows, size),
+        plain=True,
+    )
+    sums = np.ascontiguousarray(sums)
+    for i, effects in enumerate(rows.level_effects):
+        both = Links([codes, links.codes[i]], [size, links.sizes[i]], [[], links.slopes[i]])
+        sums -= both.table(0, 1, by) @ effects
+    sums[:, 0] = 0.0
+    return GroupSums(sums, levels)
 
 
 def add_each(a: Sequence[Any], b: Sequence[Any]) -> list[Any]:

@@ -89,9 +89,10 @@ def _union(a: Variable, b: Variable, rows: int, absorbed: bool) -> Variable:
     if len(seen) > limits.COLUMNS and not absorbed:
         raise too_many_levels(a.expression.label, len(seen), rows)
     levels = [level for level in dict.fromkeys(order) if level in seen] if order else list(seen)
-    return replace(
-        a, levels=levels if order else [levels[i] for i in sort_order(levels)], order=order
-    )
+    if not order:  # one type sorts without a key, which matters for a million absorbed levels
+        alike = len(set(map(type, levels))) == 1
+        levels = sorted(levels) if alike else [levels[i] for i in sort_order(levels)]
+    return replace(a, levels=levels, order=order)
 
 
 def _survey(reader: Reader, facts: list[dict[str, Any]], table: Table) -> _Survey:
