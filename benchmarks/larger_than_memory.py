@@ -1,12 +1,16 @@
 """Fit simulated Parquet data on a local two-worker cluster, beside the time to read it.
 
-python benchmarks/larger_than_memory.py [millions of rows ...]   (default: 10 100; 5 GB of disk)
+python benchmarks/larger_than_memory.py [millions of rows ...]   (default: 10 100; 6 GB of disk)
+
+The second model absorbs 1,000,000 workers, whose rows lie in any file, and their firms.
 """
 
+import itertools
 import resource
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import dask.dataframe as dd
@@ -18,7 +22,12 @@ from harness import machine, seconds
 import regkit as rk
 
 SLOPES = {"x0": 1.0, "x1": -2.0, "x2": 0.5, "x3": 3.0}
-COLUMNS = ["y", *SLOPES, "g"]
+WORKERS, FIRMS, MOVING = 1_000_000, 20_000, 0.04
+CLUSTERED = {"cov_type": "cluster", "cov_kwds": {"groups": "worker"}}
+MODELS = {  # what follows the slopes, its columns, and the options of the fit
+    "20 dummies": ("+ g", ["g"], {}),
+    "Workers and firms, clustered": ("| worker + firm", ["worker", "firm"], CLUSTERED),
+}
 
 
 def write_part(folder, number, rows=1_000_000):
@@ -27,7 +36,17 @@ def write_part(folder, number, rows=1_000_000):
     codes = random.integers(0, 20, rows)
     part["g"] = pd.Series([f"region {n:02d}" for n in range(20)]).take(codes).array
     part["y"] = part[list(SLOPES)] @ list(SLOPES.values()) + codes + random.normal(size=rows)
+    worker, away = random.integers(0, WORKERS, rows), random.integers(0, FIRMS, rows)
+    part["worker"], part["firm"] = (
+        worker,
+        np.where(random.random(rows) < MOVING, away, worker % FIRMS),
+    )
+    part["y"] += np.sin(worker) + np.cos(part["firm"])
     part.to_parquet(Path(folder, f"{number:04d}.parquet"), index=False)
+
+
+def fitted(formula, frame, options):
+    return rk.OLS(formula, frame).fit(**options)
 
 
 def best_time(function):
@@ -49,8 +68,8 @@ def peak_megabytes():
 def main(sizes):
     print(machine(), end="\n\n")
     print(
-        "| Rows | Reading the columns | Fit | Ratio | Peak memory of a worker "
-        "|\n|--:|--:|--:|--:|--:|"
+        "| Model | Rows | Reading the columns | Fit | Ratio | Peak memory of a worker "
+        "| Of the client |\n|---|--:|--:|--:|--:|--:|--:|"
     )
     cluster = LocalCluster(
         n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
@@ -58,18 +77,19 @@ def main(sizes):
     with tempfile.TemporaryDirectory() as folder, cluster, Client(cluster) as client:
         client.gather([client.submit(write_part, folder, number) for number in range(max(sizes))])
         client.restart()  # so that writing does not count in the workers' memory
-        for size in sizes:
+        for (name, (terms, columns, options)), size in itertools.product(MODELS.items(), sizes):
             frame = dd.read_parquet(sorted(Path(folder).iterdir())[:size])
-            reading = best_time(
-                frame[COLUMNS].map_partitions(lambda part: pd.Series([part.size])).compute
-            )[1]
-            result, fitting = best_time(rk.OLS("y ~ x0 + x1 + x2 + x3 + g", frame).fit)
+            cells = frame[["y", *SLOPES, *columns]].map_partitions(lambda p: pd.Series([p.size]))
+            reading = best_time(cells.compute)[1]
+            result, fitting = best_time(
+                partial(fitted, f"y ~ {' + '.join(SLOPES)} {terms}", frame, options)
+            )
             errors = (result.params[list(SLOPES)] - pd.Series(SLOPES)) / result.bse[list(SLOPES)]
             assert result.nobs == size * 1_000_000 and errors.abs().max() < 5
             peak = max(client.run(peak_megabytes).values())
             print(
-                f"| {result.nobs:,} | {seconds(reading)} | {seconds(fitting)} | "
-                f"{fitting / reading:.2f} | {peak:.0f} MB |"
+                f"| {name} | {result.nobs:,} | {seconds(reading)} | {seconds(fitting)} | "
+                f"{fitting / reading:.2f} | {peak:.0f} MB | {peak_megabytes():.0f} MB |"
             )
 
 
