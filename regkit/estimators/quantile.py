@@ -145,7 +145,7 @@ class Problem:
         tail = min(q, 1 - q)
         if tail < _EXTREME and tail * rows.nobs < _ROWS_BEYOND * triangle.rank:
             warnings.append(
-                f"Only about {tail * rows.nobs:.2g} rows lie beyond q = {q:g}, which is too few for "
+                f"Only about {tail * rows.nobs:.2g} rows lie beyond q = {q:g}, too few for "
                 "standard errors and tests to be trusted. Use a quantile nearer the middle."
             )
         sizes = np.abs(residuals[:: rows.count // 20_000 + 1])
