@@ -322,3 +322,34 @@ def test_dask_saving_and_pickling(model, separated, tmp_path):
     for other in (rk.load(tmp_path / "model.json"), pickle.loads(pickle.dumps(result))):
         assert str(other.summary()) == str(result.summary())
         pd.testing.assert_frame_equal(other.get_prediction(data).summary_frame(), frame)
+
+
+@links
+def test_terms_against_r(link):
+    result = ORDERED[link](FORMULA, DATA).fit()
+    close(result.drop1()["chi2"].iloc[1:], R[link]["drop1"], 1e-8)
+    close(result.anova()["chi2"], R[link]["drop1"], 1e-8)
+
+
+@both_kinds
+def test_terms_tables_and_held_out_rows(model):
+    result, small = (model(f, DATA).fit() for f in ("y ~ x + z + g", "y ~ x + z"))
+    test = rk.compare(small, result)
+    close(result.anova().loc["g", "PR(>chi2)"], test.pvalue)
+    close(small.add1("g").loc["g", "PR(>chi2)"], test.pvalue)
+    robust = result.get_robustcov_results("HC0")
+    close(robust.anova().loc["g", "PR(>chi2)"], rk.compare(small, robust).pvalue)
+    assert "g[T.b]" in str(rk.table([small, result])) and result.plot_effect("x").lines
+    close(result.get_margeff().margeff.ravel(), result.marginal_effects()["estimate"])
+    scores = result.score(DATA)
+    close(scores["log_loss"], -result.llf / 160)
+    close(scores["brier"], np.square(result.resid).sum(axis=1).mean())
+    close(scores["accuracy"], np.trace(result.pred_table()) / 160)
+    assert (result.augment()[".fitted"] == result.predict().idxmax(axis=1)).all()
+    folds = DATA["firm"] % 3
+    held_out = rk.cross_validate(result, cv=folds)
+    parts = [
+        model(result.formula, DATA[folds != k]).fit().predict(DATA[folds == k]) for k in range(3)
+    ]
+    close(held_out.predictions, chances := pd.concat(parts).sort_index())
+    close(held_out.log_loss, -np.log(chances.to_numpy()[np.arange(160), DATA["y"]]).mean())

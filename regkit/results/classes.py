@@ -11,8 +11,10 @@ from regkit.data.table import snapshot
 from regkit.estimators.classes.record import ClassFit
 from regkit.fit import Fit
 from regkit.inference.prediction import linear_predictor, means
+from regkit.linear.diagnostics.parallel import examine
+from regkit.report.diagnosis import Diagnosis
 from regkit.report.probabilities import Probabilities
-from regkit.results.inference import InferenceResult
+from regkit.results.likelihood import LikelihoodTests
 from regkit.results.members import measure
 from regkit.runtime import cached_property
 
@@ -43,7 +45,7 @@ def _latent(fit: ClassFit) -> pd.Series:
     return pd.Series(_finite_index(fit)[:, 0] + first, fit.rows.index)
 
 
-class ClassResult(InferenceResult):
+class ClassResult(LikelihoodTests):
     """A result with a probability for each class. Its predictions have a column for each, and
     its effects and adjusted means a row."""
 
@@ -56,18 +58,10 @@ class ClassResult(InferenceResult):
 
     deviance = measure("deviance", "Minus twice the log-likelihood.")
     null_deviance = measure("null_deviance", "The deviance with no slopes.")
+    llnull = measure("llnull", "The log-likelihood with no slopes.")
+    llr = measure("llr", "The likelihood-ratio statistic of all slopes.")
+    llr_pvalue = measure("llr_pvalue", "The p-value of `llr`, which assumes classical errors.")
     prsquared = measure("prsquared", "McFadden's pseudo-R².")
-    llr_pvalue = measure("llr_pvalue", "The p-value of `llr`.")
-
-    @property
-    def llnull(self) -> float:
-        """The log-likelihood with no slopes."""
-        return -self.null_deviance / 2
-
-    @property
-    def llr(self) -> float:
-        """The likelihood-ratio statistic of all slopes."""
-        return self.null_deviance - self.deviance
 
     @property
     def classes(self) -> list[Any]:
@@ -129,6 +123,20 @@ class OrderedResult(ClassResult):
     @classmethod
     def _serves(cls, fit: Fit) -> bool:
         return isinstance(fit, ClassFit) and fit.link.ordered
+
+    def diagnose(self) -> Diagnosis:
+        """Check that the slopes are the same at every threshold, in all and term by term. For the
+        logit, that is the assumption of proportional odds.
+
+        Examples
+        --------
+        >>> rk.OrderedLogit("I(educ // 4) ~ wage", data).fit().diagnose().tests.index[0]
+        'parallel_slopes'
+        """
+        size = "indexes up to {:.2f} apart".format
+        labels = {f"parallel {term}": ("", term, size) for term in self._fit.design.formula.labels}
+        labels["parallel_slopes"] = "Parallel slopes", "All terms", size
+        return Diagnosis(self._fit, examine(self._verified), labels)
 
     @property
     def thresholds(self) -> pd.Series:

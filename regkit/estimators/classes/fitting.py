@@ -107,6 +107,8 @@ def _measures(loss: float, null_loss: float, df: float) -> dict[str, float]:
         "llf": -loss,
         "deviance": 2 * loss,
         "null_deviance": 2 * null_loss,
+        "llnull": -null_loss,
+        "llr": ratio,
         "prsquared": ratio / 2 / null_loss,
         "llr_pvalue": float(scipy.special.chdtrc(df, ratio)) if df > 0 else math.nan,
     }
