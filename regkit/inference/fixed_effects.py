@@ -100,6 +100,15 @@ def index_variance(fit: Fit, rows: Rows, known: Array) -> Array:
     return variance + rows.each(lambda *item: squared_norms(of_slopes(*item)), plain=True)
 
 
+def variance_by_effects(fit: Fit, gradients: Array) -> Array:
+    """The classical variance that the effects add to quantities with these gradients in them, a row
+    for each, while the slopes are held."""
+    equations = equations_of(fit)
+    by_factor = np.split(np.nan_to_num(gradients).T, np.cumsum(equations.widths)[:-1])
+    solved = np.concatenate(equations.effects(by_factor))
+    return fit.dispersion * np.einsum("ij,ji->i", gradients, solved)
+
+
 def recovered_effects(fit: Fit) -> dict[str, pd.Series]:
     """Each effect by level, and each slope. The first holds the constant; the others start at 0."""
     effects, design = fit.absorbed, fit.design
