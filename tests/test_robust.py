@@ -219,3 +219,13 @@ def test_the_bootstrap_refits_the_same_estimator(data, fit):
 @pytest.mark.parametrize("estimator", [rk.QuantReg, rk.RLM])
 def test_the_contract(estimator):
     assert rk.check_estimator(estimator) is None
+
+
+def test_diagnose_offers_both_in_code_that_runs(data):
+    data = data.assign(n=1 + data.k % 2, y=data.y.mask(data.index == 9, 60))
+    options = {"weights": "w", "frequencies": "n"}
+    findings = rk.WLS("y ~ x", data, **options).fit().diagnose().findings
+    remedies = next(f.remedies for f in findings if f.problem == "outliers")
+    robust, median = (eval(code, {"rk": rk, "data": data}) for code in remedies[-2:])
+    alike(robust, rk.RLM("y ~ x", data, **options).fit())
+    alike(median, rk.QuantReg("y ~ x", data, **options).fit())
