@@ -1,0 +1,1 @@
+"""Tests and checks that hold for linear mixed models."""

@@ -1,0 +1,69 @@
+"""F-tests by term, with the hypotheses that lmerTest takes from SAS."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from regkit.arrays import Array
+from regkit.errors import check_choice, listing, warn
+from regkit.estimators.mixed.record import MixedFit
+from regkit.inference.hypotheses import Hypothesis, joint_hypothesis
+from regkit.linalg.subspace import complement, upper_factor
+from regkit.sample.sum_coding import sum_coded
+
+_TYPES = {1: 1, 2: 2, 3: 3, "I": 1, "II": 2, "III": 3}
+# Sum-coded columns come from cross-products, so a smaller share of one is rounding.
+_ROUNDING = 1e-8
+
+
+def _before(fit: MixedFit, term: int, later: list[int]) -> Array:
+    """The rows of the Doolittle factor for a term that comes after all but the `later` ones."""
+    pooled = fit.pooled
+    stages = np.where(fit.owners == term, 1, 2 * np.isin(fit.owners, later))[pooled.kept]
+    order, own = pooled.kept[np.argsort(stages, kind="stable")], np.sort(stages) == 1
+    upper = upper_factor(pooled.matrix[: pooled.rank, order])
+    rows = np.zeros((np.count_nonzero(own), len(fit.params)))
+    rows[:, order] = upper[own] / upper.diagonal()[own, None]
+    return rows
+
+
+def _last(fit: MixedFit, term: int, coded: Array, owners: Array) -> Array:
+    """The restrictions that take a term out of the `coded` columns."""
+    pooled, norms = fit.pooled, np.linalg.norm(coded, axis=0)
+    others = (owners != term) & (norms > 0)
+    directions = complement(coded[:, others] / norms[others], _ROUNDING)
+    rows = np.zeros((directions.shape[1], len(fit.params)))
+    rows[:, pooled.kept] = directions.T @ pooled.matrix[: pooled.rank, pooled.kept]
+    own = rows[:, pooled.kept[fit.owners[pooled.kept] == term]]
+    if own.size and len(own) == own.shape[1] == np.linalg.matrix_rank(own / np.abs(own).max(0)):
+        return np.linalg.solve(own, rows)
+    return rows
+
+
+def _sum_coded(fit: MixedFit) -> tuple[Array, Array]:
+    """The columns under sum-to-zero contrasts, in the orthonormal basis, and their terms."""
+    sample = partial(fit.sample, "Type III ANOVA with interactions")
+    if (design := sum_coded(fit.design, sample)) is None:
+        return fit.pooled.matrix[: fit.pooled.rank, :-1], fit.owners
+    products = fit.design.coding.to_raw(fit.pooled.basis).T @ sample().moments.gram
+    return design.coding.columns(products)[:, :-1], design.owners
+
+
+def anova(fit: MixedFit, kind: int | str) -> pd.DataFrame:
+    check_choice("type", kind, _TYPES)
+    formula, number, found, empty = fit.design.formula, _TYPES[kind], [], []
+    coded = _sum_coded(fit) if number == 3 else None
+    for term, label in enumerate(formula.labels):
+        later = formula.containing[term] if number == 2 else range(term + 1, len(formula.terms))
+        rows = _last(fit, term, *coded) if coded else _before(fit, term, list(later))
+        if len(rows):
+            test = joint_hypothesis(fit, Hypothesis(rows, np.zeros(len(rows)), [label]))
+            found.append((test.df_num, test.df_denom, test.statistic, test.pvalue))
+        else:
+            found.append((0, np.nan, np.nan, np.nan))
+            empty.append(label)
+    if empty:
+        warn(f"The F-test of {listing(empty, quote=False)} is NaN: it adds nothing to the others.")
+    names = pd.Index(["df", "df_denom", "F", "PR(>F)"], name=f"Type {'I' * number}")
+    return pd.DataFrame(np.reshape(found, (-1, 4)), list(formula.labels), names)
