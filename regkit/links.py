@@ -139,7 +139,8 @@ class CauchitLink(_Symmetric):
     name = "cauchit"
 
     def index(self, mean: Array) -> Array:
-        return np.where(mean * (1 - mean) == 0, (mean - 0.5) * np.inf, np.tan(np.pi * (mean - 0.5)))
+        ends = np.copysign(np.inf, mean - 0.5)
+        return np.where(mean * (1 - mean) == 0, ends, np.tan(np.pi * (mean - 0.5)))
 
     def mean(self, index: Array) -> Array:
         return np.arctan2(1, -index) / np.pi

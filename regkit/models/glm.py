@@ -72,6 +72,7 @@ class GLM(WithFamily):
         settings = Settings(
             self._family, self._link, self._trials, self._quasi, self._firth,
             self._estimates_alpha, self._observed and not self._quasi, self._fits_index,
+            {role: name for role, _, name in self._offsets},
         )  # fmt: skip
         return glm(sample, settings)
 

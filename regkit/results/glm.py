@@ -1,14 +1,21 @@
 """The results of generalised linear models."""
 
+from numbers import Real
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
 from regkit.arrays import Array
+from regkit.data.dask_table import open_table
+from regkit.data.table import as_table, is_dask
+from regkit.errors import RegkitError
 from regkit.estimators.glm.fit import LikelihoodFit
 from regkit.fit import Fit
+from regkit.inference.after_search import refuse_after_search
 from regkit.inference.prediction import linear_predictor
 from regkit.results.likelihood import LikelihoodTests
-from regkit.results.members import measure, of_fit
+from regkit.results.members import measure, of_fit, part
 
 
 def _index(fit: LikelihoodFit) -> Array:
@@ -31,6 +38,17 @@ def deviance_residuals(fit: LikelihoodFit) -> Array:
     )
 
 
+def _with_values(data: Any, name: str, values: Any, role: str) -> Any:
+    """New rows with a column set."""
+    if is_dask(data):
+        return data.assign(**{name: data[values] if isinstance(values, str) else values})
+    table = as_table(data.to_dict() if isinstance(data, pd.Series) else data)
+    table, given = table.attach(
+        np.full(len(table), values) if isinstance(values, Real) else values, role
+    )
+    return table.with_named(name, table.column(given).series)
+
+
 class GLMResult(LikelihoodTests):
     """The result of GLM, Logit, Probit, Poisson or NegativeBinomial."""
 
@@ -48,7 +66,6 @@ class GLMResult(LikelihoodTests):
         "llnull", "The log-likelihood of the null model.", "models with a likelihood do"
     )
     llr = measure("llr", "The likelihood-ratio statistic against the null model.")
-    llr_pvalue = measure("llr_pvalue", "The p-value of `llr`, which assumes classical errors.")
     prsquared = measure("prsquared", "McFadden's pseudo-R².", "models of discrete responses do")
     dispersion = measure(
         "dispersion",
@@ -56,6 +73,49 @@ class GLMResult(LikelihoodTests):
         "a binary response has none to measure",
     )
     scale = of_fit("dispersion", "The dispersion in the classical errors: 1, unless estimated.")
+
+    @part(lambda fit: "llr_pvalue" in fit.statistics, "models of discrete responses with terms do")
+    def llr_pvalue(self) -> float:
+        """The p-value of `llr`, which assumes classical errors."""
+        refuse_after_search(self._fit, "The likelihood-ratio test")
+        return self._fit.statistics["llr_pvalue"]
+
+    def predict(self, exog: Any = None, *, exposure: Any = None, offset: Any = None) -> pd.Series:
+        """Predict the mean of new rows: a probability, for a binomial response.
+
+        Parameters
+        ----------
+        exog : DataFrame or dict, optional
+            The new rows; by default, those used in the fit.
+        exposure, offset : float, str, Series or array, optional
+            For a model that was given them, unless the new rows have its column.
+
+        Examples
+        --------
+        >>> rates = rk.Poisson("round(wage) ~ 1", data, exposure="educ").fit()
+        >>> rates.predict({"educ": [1, 2]}).pct_change().round(9).iloc[1].item()
+        1.0
+        """
+        return super().predict(self._with_offsets(exog, exposure=exposure, offset=offset))
+
+    def _with_offsets(self, exog: Any, **given: Any) -> Any:
+        columns = self._fit.offset_columns
+        for role, value in given.items():
+            if value is None:
+                if (
+                    exog is not None
+                    and columns.get(role) == f"({role})" not in open_table(exog).names
+                ):
+                    raise RegkitError(f"The model was given its {role} row by row. Pass {role}=.")
+                continue
+            if role not in columns or exog is None:
+                raise RegkitError(
+                    f"Give {role}= with new rows."
+                    if role in columns
+                    else f"The model has no {role}."
+                )
+            exog = _with_values(exog, columns[role], value, role)
+        return exog
 
     @property
     def mu(self) -> pd.Series:

@@ -73,7 +73,7 @@ out$terms <- list(
   one = anova(m)$Deviance[-1], two = Anova(m)[, 1], three = Anova(summed, type = 3)[, 1], p = Anova(m)[, 3],
   wald = Anova(m, test.statistic = "Wald", vcov. = vcovHC(m, "HC0"))[1:4, "Chisq"],
   wald_three = Anova(summed, type = 3, test.statistic = "Wald", vcov. = vcovHC(summed, "HC0"))[2:5, "Chisq"],
-  F = Anova(quasi, test.statistic = "F")[1:4, "F values"], F_p = Anova(quasi, test.statistic = "F")[1:4, "Pr(>F)"],
+  F = Anova(quasi, test.statistic = "F")[1:4, "F value"], F_p = Anova(quasi, test.statistic = "F")[1:4, "Pr(>F)"],
   drop = as.list(drop1(m, test = "LRT")[, c("AIC", "LRT")]),
   add = as.list(add1(m, ~ . + w + factor(year), test = "LRT")[, c("AIC", "LRT")]),
   vif = unname(vif(fit(paste("e", right), binomial()))[, 1])
@@ -90,9 +90,10 @@ out$interval <- list(low = unname(plogis(p$fit - qnorm(0.975) * p$se.fit)), se =
 out$auc <- as.numeric(auc(d$e, fitted(m), quiet = TRUE))
 
 exact <- logistf.control(maxit = 1000, lconv = 1e-14, gconv = 1e-12, xconv = 1e-12)
-d$split <- as.integer(d$x > 0.2)
+d$split <- as.integer(d$g == "c" | d$e == 1)
 for (y in c("e", "split")) {
   f <- logistf(as.formula(paste(y, right)), d, control = exact, pl = FALSE)
+  stopifnot(f$conv[2] < 1e-9)
   out$firth[[y]] <- list(params = unname(coef(f)), bse = se(vcov(f)))
 }
 for (case in list(list("poisson", "k", poisson()), list("logit", "e", binomial()), list("probit", "e", binomial("probit")), list("gamma", "y", Gamma("log")))) {

@@ -1,7 +1,8 @@
 """From a sample and a family to the record of a fit."""
 
 import math
-from dataclasses import dataclass, fields, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,7 @@ class Settings:
     estimates_alpha: bool = False
     observed: bool = False  # whether errors come from the observed information
     fits_index: bool = False
+    offset_columns: Mapping[str, str] = field(default_factory=dict)
 
 
 def _maximum(problem: Problem, settings: Settings) -> Maximum:
@@ -105,6 +107,7 @@ def glm(sample: Sample, settings: Settings) -> LikelihoodFit:
         **parts, family=found.problem.family, weighted_mean=mean, trials_column=settings.trials,
         quasi=settings.quasi, firth=settings.firth, estimates_alpha=settings.estimates_alpha,
         fits_index=settings.fits_index, limit=limit, one_sided=one_sided,
+        offset_columns=settings.offset_columns,
     )  # fmt: skip
 
 

@@ -1,7 +1,7 @@
 """The record of a generalised linear model, and the measures that are worked out on first use."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Self
@@ -37,6 +37,7 @@ class LikelihoodFit(Fit):
     family: Family = field(default_factory=GaussianFamily)
     weighted_mean: float = math.nan
     trials_column: str | None = None
+    offset_columns: Mapping[str, str] = field(default_factory=dict)  # by the setting that gave it
     quasi: bool = False  # whether only the mean and the variance are modelled
     firth: bool = False
     estimates_alpha: bool = False  # of the negative binomial, which may have come out as Poisson
