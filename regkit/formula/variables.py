@@ -48,6 +48,7 @@ Values = list[Array]  # a variable's columns, or its codes; as long as the table
 # the largest value where it cancels.
 _SAME_VALUE, _SAME_ZERO = 1e-9, 1e-12
 _PROBE_ROWS = 9
+_MANY_LEVELS = 1000
 _EXACT_TEST = re.compile(r"[=!]=|%|\b(in|isin|map|eq|ne|mod)\b")
 _ROWS_FOR_FRACTIONS = 1000  # a column that has fractions shows some by then
 
@@ -412,18 +413,26 @@ class Evaluator:
         levels: list[Level],
         problem: str,
     ) -> Array:
-        seen, places = plain_levels(coded.levels), dict(zip(levels, range(len(levels))))
-        lookup = narrowed(np.array([places.get(level, -1) for level in seen]), len(levels))
+        lookup = narrowed(_places(coded.levels, levels), len(levels))
         codes = lookup[coded.codes]
         if lookup.min() < 0 and (unknown := taken(codes, positions) < 0).any():
             row = int(unknown.argmax())
             raise RegkitError(
                 f"{expression.label} has the level "
-                f"{shown(seen[taken(coded.codes, positions)[row]])} "
+                f"{shown(plain_levels(coded.levels)[taken(coded.codes, positions)[row]])} "
                 f"in row {self._label(row)}, which {problem}. The levels are {listing(levels, 8)}. "
                 "Recode such rows, or set them to NaN."
             )
         return codes
+
+
+def _places(seen: Labels, levels: list[Level]) -> Array:
+    """Where each label is among the levels, or -1."""
+    # Each partition looks up its identifiers among perhaps a million, in each pass.
+    if len(seen) > _MANY_LEVELS and seen.dtype == np.int64 and set(map(type, levels)) == {int}:
+        return pd.Index(np.array(levels)).get_indexer(seen)
+    places = dict(zip(levels, range(len(levels))))
+    return np.array([places.get(level, -1) for level in plain_levels(seen)])
 
 
 def _check_whole(expression: Expression, column: Column, levels: Labels) -> None:
