@@ -125,8 +125,8 @@ def test_sparse_times_are_found_by_hashing(panel):
 
 
 def test_earlier_rows_never_borrow_the_fit_s_history(panel):
-    result = rk.OLS("y ~ lag(x)", panel, **ORDER).fit()
-    assert result.predict(panel[panel["year"] == 2008]).isna().all()
+    result = rk.OLS("diff(y, 2) ~ lag(x)", panel, **ORDER).fit()
+    assert result.predict(panel.loc[result.resid.index].query("year == 2008")).isna().all()
 
 
 def test_a_file_holds_only_the_last_rows_of_lagged_columns(panel, tmp_path):
