@@ -22,6 +22,7 @@ from regkit.models.each import fit_each
 from regkit.models.glm import GLM, Logit, NegativeBinomial, Poisson, Probit
 from regkit.models.instrumental import IV
 from regkit.models.least_squares import GLS, OLS, WLS
+from regkit.models.mixed import MixedLM, mixedlm
 from regkit.models.penalised import ElasticNet, Lasso, Ridge
 from regkit.models.robust import RLM, QuantReg
 from regkit.models.searches import best_subset, stepwise
@@ -49,6 +50,7 @@ __all__ = [
     "Link",
     "Logit",
     "MNLogit",
+    "MixedLM",
     "NegativeBinomial",
     "OrderedLogit",
     "OrderedProbit",
@@ -69,6 +71,7 @@ __all__ = [
     "gls",
     "load",
     "minimise",
+    "mixedlm",
     "mnlogit",
     "ols",
     "plot_coefficients",

@@ -70,6 +70,7 @@ class Sampling(Record):
 
     has_leverage: ClassVar[bool] = True  # false where `scores` gives other columns than a block's
     corrects_leverage: ClassVar[bool] = True  # false where HC2, HC3 and CR2 have no theory
+    no_sandwich: ClassVar[str] = ""  # why the model has no robust covariance, and the way out
     own: ClassVar[tuple[str, ...]] = ()  # the model's own kinds of covariance, the default first
 
     def classical(self) -> "Covariance":

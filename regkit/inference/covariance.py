@@ -42,6 +42,8 @@ def with_covariance(
     kinds = dict.fromkeys(sampling.own, ()) | _OPTIONS
     kind = next((k for k in kinds if k.lower() == str(cov_type).lower()), cov_type)
     check_choice("cov_type", kind, kinds)
+    if sampling.no_sandwich and kind != "nonrobust":
+        raise RegkitError(sampling.no_sandwich)
     options = dict(options or {})
     if unknown := [name for name in options if name not in kinds[kind]]:
         takes = f"takes {listing(kinds[kind])}" if kinds[kind] else "takes no options"

@@ -1,6 +1,6 @@
 """What users hold after a fit: a class for each kind of model, with the members that it has."""
 
-from regkit.results import classes, glm, instrumental, linear, penalised, robust
+from regkit.results import classes, glm, instrumental, linear, mixed, penalised, robust
 
 # Importing a class is what makes it known.
 __all__ = [
@@ -8,6 +8,7 @@ __all__ = [
     "glm",
     "instrumental",
     "linear",
+    "mixed",
     "penalised",
     "robust",
 ]
