@@ -417,7 +417,7 @@ class Equations:
         """The number of independent columns, and whether that is exact or an upper bound."""
         if self.plain is not None and not self._is_graph:
             return self.plain.rank
-        size = int(self._live(self.main).sum())
+        size = int((self.plain or self)._live(self.main).sum())
         if not self.others:
             return size, True
         if not self._is_graph and self.rest <= limits.ABSORBED_DENSE:
