@@ -203,11 +203,13 @@ def test_shared_analyses(data, fit):
 def test_edits_after_the_fit(data, fit):
     columns = {name: data[name].to_numpy(copy=True) for name in ("x", "y")}
     result = fit("y ~ x", pd.DataFrame(columns, copy=False))
-    errors = result.bse
-    columns["y"][3] += 1
-    close(result.bse, errors)
-    with refuses("edited|changed"):
-        result.get_robustcov_results("HC1")
+    columns["y"][3] += 100
+    close(result.bse, fit("y ~ x", data).bse)
+    if pd.__version__ < "3":  # the fit took a copy
+        alike(*(r.get_robustcov_results("HC1") for r in (result, fit("y ~ x", data))))
+    else:
+        with refuses("edited|changed"):
+            result.get_robustcov_results("HC1")
 
 
 @each_model
