@@ -250,7 +250,7 @@ def test_the_bootstrap_draws_whole_outer_groups(data):
     close(result.bootstrap(reps=40).bse["Intercept"], result.bse["Intercept"], 0.3)
     with refuses("depend on each other"):
         fit(CROSSED, data).bootstrap()
-    with refuses("only its own standard errors"):
+    with refuses("no wild_test"):
         result.wild_test("x = 0", groups="a")
 
 
