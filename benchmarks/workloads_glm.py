@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 import regkit as rk
 
 # The peers run at their own tolerances, which leave about this much in the smallest coefficient.
-LOOSE = 1e-2
+LOOSE = 1e-4
 
 
 def events(seed, rows, columns, **options):
@@ -84,7 +84,7 @@ def absorbed(rows):
         "Poisson, two absorbed effects, clustered",
         data,
         lambda d: rk.Poisson(formula, d).fit(cov_type="cluster", cov_kwds=clusters).bse,
-        [Peer("fixest", fixest, 2, 1e-4, "fixest")],
+        [Peer("fixest", fixest, 2, 3 * LOOSE, "fixest")],
     )
 
 

@@ -312,6 +312,7 @@ def test_two_levels_of_any_kind(cases):
         (rk.GLM, "e ~ x + g", {"family": "binomial", "link": "log"}, "did not converge.*logit"),
         (rk.GLM, "k ~ g", {"family": "poisson", "link": "identity"}, "did not converge.*log"),
         (rk.GLM, "I(k - 1) ~ g", {"link": "log"}, "did not converge"),
+        (rk.GLM, "I(k - 1) ~ x | g", {"link": "log"}, "did not converge"),
     ],
 )
 def test_refusals(cases, kind, formula, options, message):

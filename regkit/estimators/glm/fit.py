@@ -111,12 +111,12 @@ class LikelihoodFit(Fit):
     def row_pearson(self, response: Array, index: Array) -> Array:
         """The unweighted Pearson residuals."""
         mean = self.link.mean(index)
-        if self.is_binary:
-            rest = self.link.rest(index)
-            gaps, variances = response * rest - (1 - response) * mean, mean * rest
-        else:
-            gaps, variances = response - mean, self.family.variance(mean)
         with np.errstate(all="ignore"):
+            if self.is_binary:
+                rest = self.link.rest(index)
+                gaps, variances = response * rest - (1 - response) * mean, mean * rest
+            else:
+                gaps, variances = response - mean, self.family.variance(mean)
             return np.where(gaps == 0, 0.0, gaps / np.sqrt(variances))
 
     def losses(self, response: Array, index: Array) -> dict[str, Array]:

@@ -14,7 +14,7 @@ from regkit.estimators.glm.separation import (
     Suspects,
     find_limit,
     is_complete,
-    span_of,
+    rests_on,
 )
 from regkit.estimators.glm.uninformative import SEPARATED, separated_rows
 from regkit.estimators.newton import Loss, Newton, NotConverged, Step
@@ -130,10 +130,7 @@ def _is_at_an_end(problem: Problem, step: Step) -> bool:
     sample, least = problem.sample, _VANISHED * step.weight / problem.sample.count
     if getattr(step.loss, "least", 0.0) > least:
         return False
-    faint = replace(Suspects.at_step(problem, step), negligible=least).faint
-    return (
-        sample.design.formula.absorbed != () or span_of(sample, faint).rank < span_of(sample).rank
-    )
+    return rests_on(sample, replace(Suspects.at_step(problem, step), negligible=least).faint)
 
 
 def _cause(problem: Problem) -> str:

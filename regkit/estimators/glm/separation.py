@@ -82,6 +82,22 @@ def span_of(sample: Sample, without: Callable[[Batch], Array] | None = None) -> 
     return solve(sample.working(partial(_unweighted, without))).triangle
 
 
+def _lightened(marked: Callable[[Batch], Array], batch: Batch) -> Working:
+    response, weights, _ = _unweighted(marked, batch)
+    return Working(response, weights + _CANCELS**2)
+
+
+def rests_on(sample: Sample, marked: Callable[[Batch], Array]) -> bool:
+    """Whether some coefficient or absorbed effect is identified by the marked rows alone."""
+    whole, rest = span_of(sample), solve(sample.working(partial(_lightened, marked)))
+    if rest.triangle.rank < whole.rank:
+        return True
+    shares = np.abs(whole.inverse.diagonal() / rest.triangle.inverse.diagonal())
+    absorption = rest.sample.absorption
+    totals = [part.min() for part in absorption.totals] if absorption else []
+    return min([shares.min(initial=1), *totals]) < _INVOLVED
+
+
 def null_basis(triangle: Triangle, aliased: Array) -> Array:
     """For each of some aliased columns, the combination with the kept ones that is zero."""
     basis, norms = np.zeros((len(triangle.params), len(aliased))), _norms(triangle)
