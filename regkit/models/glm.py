@@ -5,9 +5,10 @@ from typing import Any, ClassVar
 
 from regkit.errors import RegkitError, check_choice, checking_keywords
 from regkit.estimators.glm.estimate import Settings, glm
+from regkit.estimators.glm.families import TweedieFamily
 from regkit.fit import Fit
 from regkit.links import LogitLink
-from regkit.models.families import WithFamily
+from regkit.models.families import WithFamily, family_and_link
 from regkit.results.glm import GLMResult
 from regkit.sample.protocol import Sample
 
@@ -75,6 +76,36 @@ class GLM(WithFamily):
             {role: name for role, _, name in self._offsets},
         )  # fmt: skip
         return glm(sample, settings)
+
+    def _with_family(
+        self,
+        family: Any,
+        *,
+        link: Any = None,
+        quasi: bool = False,
+        power: float | None = None,
+        dispersion: float | None = None,
+    ) -> "GLM":
+        own = self._family
+        if family is None:
+            family = own.name
+            power = power or (own.power if isinstance(own, TweedieFamily) else None)
+            given = None if self._estimates_alpha else getattr(own, "alpha", None)
+            dispersion, quasi = dispersion or given, quasi or self._quasi
+        link = self._link.name if link is None and isinstance(family, str) else link
+        found, chosen, estimates = family_and_link(family, link, power, dispersion)
+        reads_events = self._trials is not None or self._event is not None
+        if (
+            self._firth
+            or (quasi and estimates)
+            or (reads_events and found.name != own.name)
+            or ("exposure" in self._columns and chosen != self._link)
+        ):
+            raise RegkitError("The model's other settings do not suit that. Make a new rk.GLM.")
+        model = object.__new__(GLM)
+        settings = {"_family": found, "_link": chosen, "_estimates_alpha": estimates}
+        vars(model).update(vars(self), **settings, _quasi=bool(quasi))
+        return model
 
     @checking_keywords
     def fit(
