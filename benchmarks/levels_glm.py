@@ -44,6 +44,21 @@ def average_effect(random, effect):
     return result.marginal_effects("x")["p_value"].item() < 0.05
 
 
+def after_search(family, draw, true, random, effect):
+    """The chosen columns that are noise; or else the interval of the one that is not."""
+    if effect:
+        return None
+    x = random.normal(size=(300, 6)) + 0.6 * random.normal(size=(300, 1))
+    data = pd.DataFrame(x, columns=list("abcdef")).assign(
+        y=DRAWS[draw](random, 0.7 * x[:, 0] - 0.5)
+    )
+    result = rk.stepwise("y ~ .", data, family=family)
+    if true:
+        low, high = result.conf_int().loc["a"]
+        return not low < 0.7 < high
+    return result.pvalues.drop(["Intercept", "a"]).to_numpy() < 0.05
+
+
 def designs():
     plain, absorbed = "y ~ x + z", "y ~ x + z | g"
     for label, *design in (
@@ -63,3 +78,6 @@ def designs():
     yield "logit: likelihood ratio", partial(ratio, rk.Logit, "binary")
     yield "negative binomial: likelihood ratio", partial(ratio, rk.NegativeBinomial, "spread")
     yield "logit: marginal effect", average_effect
+    for family, draw in (("binomial", "binary"), ("poisson", "counts")):
+        yield f"{family}, after stepwise: noise", partial(after_search, family, draw, False)
+        yield f"{family}, after stepwise: interval", partial(after_search, family, draw, True)

@@ -210,3 +210,12 @@ def test_a_row_that_starts_far_out_is_found():
 def test_a_clean_fit_does_not_search(monkeypatch):
     monkeypatch.delattr(maximum, "_without_separated")
     assert rk.Logit("e ~ x + C(g)", simulated()).fit().params.notna().all()
+
+
+def test_a_term_that_separates_among_absorbed_effects():
+    data = simulated().assign(k=lambda d: d["b"] * (d["a"] > 0), none=lambda d: d["a"] == 0)
+    with quietly():
+        absorbed, dummies = (rk.Poisson(f"k ~ x + none {g}", data).fit() for g in ("| g", "+ C(g)"))
+        assert "none" in rk.stepwise(absorbed.formula, data, family="poisson").formula
+    close(absorbed.anova(), dummies.anova()[:2], 1e-7)
+    close(absorbed.aic, dummies.aic)

@@ -39,12 +39,12 @@ def stepwise(
     def judged(terms: frozenset[int]) -> tuple[float, float, float, float]:
         fit = fitted(terms)
         found = fit.statistics
-        if "llf" not in found:
+        if "llf" not in found or not (fit.sampling and fit.sampling.model_based):
             raise RegkitError(
-                f"This model has no likelihood, and so no {criterion.upper()} to search by. Use "
-                "anova or drop1, or a family with a likelihood."
+                f"This model has no likelihood for this response, and so no {criterion.upper()} to "
+                "search by. Use anova or drop1, or another family."
             )
-        return found[criterion], fit.df, fit.df_resid, found["deviance"]
+        return found[criterion], fit.df + fit.nuisance_df, fit.df_resid, found["deviance"]
 
     terms = kept if direction == "forward" else frozenset(every)
     trace = [("start", "", 0.0, *judged(terms))]

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cache, partial
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -24,6 +25,14 @@ from regkit.sample.solving import solve
 from regkit.sample.sum_coding import sum_coded
 
 Refit = Callable[[Sample], Fit]
+
+
+class Refitting(NamedTuple):
+    """A fit's model. It may read more rows than the fit kept, which smaller models need."""
+
+    read: Callable[[], Sample]
+    estimate: Refit
+
 
 TYPES = {1: 1, 2: 2, 3: 3, "I": 1, "II": 2, "III": 3}
 # A unit direction with less than this outside the later terms' is one of theirs.
@@ -116,14 +125,10 @@ class _Narrowed(Design):
         return tuple(self.whole.names[j] for j in kept), self.whole.owners[kept], coding
 
 
-def _plain_rows(fit: Fit, purpose: str) -> Sample:
-    sample = fit.sample(purpose)
-    return sample.under(sample)
-
-
-def _refits(fit: Fit, design: Design, refit: Refit) -> Callable[[tuple[int, ...]], Fit]:
+def _refits(
+    fit: Fit, sample: Sample, design: Design, refit: Refit
+) -> Callable[[tuple[int, ...]], Fit]:
     """What gives the fit without some terms' columns."""
-    sample = _plain_rows(fit, "A likelihood-ratio test")
     parts = {f.name: getattr(design, f.name) for f in fields(Design)}
 
     @cache
@@ -136,9 +141,8 @@ def _refits(fit: Fit, design: Design, refit: Refit) -> Callable[[tuple[int, ...]
 
 
 def _ratio(small: Fit, large: Fit, fit: Fit) -> Joint:
-    return classical_test(
-        fit, max(small.deviance - large.deviance, 0.0), round(large.df - small.df)
-    )
+    count = round(large.df + large.nuisance_df - small.df - small.nuisance_df)
+    return classical_test(fit, max(small.deviance - large.deviance, 0.0), count)
 
 
 def _by_ratio(fit: Fit) -> bool:
@@ -162,27 +166,32 @@ def _table(fit: Fit, labels: Sequence[str], tests: Sequence[Joint], wald: bool) 
     return table.rename_axis(columns=caption)
 
 
-def anova(fit: Fit, kind: int | str, refit: Refit | None = None) -> pd.DataFrame:
-    """Given a way to `refit`, likelihood ratios wherever the covariance is the model's own."""
+def anova(fit: Fit, kind: int | str, model: Refitting | None = None) -> pd.DataFrame:
+    """Given the `model`, likelihood ratios wherever the covariance is the model's own."""
     check_choice("type", kind, TYPES)
     refuse_after_search(fit, "An ANOVA table")
-    number, design, formula = TYPES[kind], fit.design, fit.design.formula
-    rows = cache(partial(_plain_rows, fit, "Type III ANOVA with interactions"))
-    if number == 3:
-        design = sum_coded(design, rows) or design
+    number, formula = TYPES[kind], fit.design.formula
     absent = [(term, left_out(formula, number, term)) for term in range(len(formula.terms))]
-    if refit and _by_ratio(fit):
-        without = _refits(fit, design, refit)
+    if model and _by_ratio(fit):
+        sample = model.read()
+        recoded = sum_coded(sample.design, lambda: sample) if number == 3 else None
+        without = _refits(fit, sample, recoded or sample.design, model.estimate)
         tests = [
             _ratio(without(tuple(sorted([term, *after]))), without(tuple(after)), fit)
             for term, after in tracked(absent, "Refitting", len(absent), "term")
         ]
         return _table(fit, formula.labels, tests, wald=False)
-    if design is not fit.design:
-        return _table(
-            fit, formula.labels, _recoded_tests(fit, rows().with_design(design)), wald=True
-        )
-    return _table(fit, formula.labels, [_wald(fit, *pair) for pair in absent], wald=True)
+
+    @cache
+    def rows() -> Sample:
+        source = fit.sample("Type III ANOVA with interactions")
+        return source.under(source)
+
+    if number == 3 and (recoded := sum_coded(fit.design, rows)):
+        tests = _recoded_tests(fit, rows().with_design(recoded))
+    else:
+        tests = [_wald(fit, *pair) for pair in absent]
+    return _table(fit, formula.labels, tests, wald=True)
 
 
 def _changes(fit: Fit, changes: Iterable[tuple[str, Fit, Joint]]) -> pd.DataFrame:
@@ -194,9 +203,10 @@ def _changes(fit: Fit, changes: Iterable[tuple[str, Fit, Joint]]) -> pd.DataFram
     return table[["df", "deviance", "aic", "bic", "chi2", *table.columns[5:]]]
 
 
-def drop_table(fit: Fit, refit: Refit) -> pd.DataFrame:
+def drop_table(fit: Fit, model: Refitting) -> pd.DataFrame:
     refuse_after_search(fit, "drop1")
-    formula, without, changes = fit.design.formula, _refits(fit, fit.design, refit), []
+    formula, sample, changes = fit.design.formula, model.read(), []
+    without = _refits(fit, sample, sample.design, model.estimate)
     terms = [term for term, larger in enumerate(formula.containing) if not larger]
     for term in tracked(terms, "Refitting", len(terms), "term"):
         small = without((term,))
@@ -224,11 +234,11 @@ def candidates(fit: Fit, wider: Sample, count: int) -> list[tuple[str, Design]]:
     ]
 
 
-def add_table(fit: Fit, wider: Sample, count: int, refit: Refit) -> pd.DataFrame:
+def add_table(fit: Fit, wider: Sample, model: Refitting) -> pd.DataFrame:
     refuse_after_search(fit, "add1")
     changes = []
-    for label, design in candidates(fit, wider, count):
-        large = same_covariance(refit(wider.with_design(design)), fit)
+    for label, design in candidates(fit, wider, model.read().count):
+        large = same_covariance(model.estimate(wider.with_design(design)), fit)
         term = design.formula.labels.index(label)
         test = _ratio(fit, large, large) if _by_ratio(fit) else _wald(large, term, [])
         changes.append((label, large, test))

@@ -74,7 +74,10 @@ class GLMResult(LikelihoodTests):
     )
     scale = of_fit("dispersion", "The dispersion in the classical errors: 1, unless estimated.")
 
-    @part(lambda fit: "llr_pvalue" in fit.statistics, "models of discrete responses with terms do")
+    @part(
+        lambda fit: fit.search or "llr_pvalue" in fit.statistics,
+        "models of discrete responses with terms do",
+    )
     def llr_pvalue(self) -> float:
         """The p-value of `llr`, which assumes classical errors."""
         refuse_after_search(self._fit, "The likelihood-ratio test")

@@ -1,16 +1,16 @@
 """What the results of models with a deviance share."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import pandas as pd
 
 from regkit.errors import RegkitError
 from regkit.fit import Fit
-from regkit.inference.terms import add_table, anova, drop_table
+from regkit.inference.terms import Refitting, add_table, anova, drop_table
 from regkit.report.margins import Margins
 from regkit.results.base import listed
 from regkit.results.inference import InferenceResult
-from regkit.sample.protocol import Sample
 
 
 class LikelihoodTests(InferenceResult):
@@ -22,8 +22,13 @@ class LikelihoodTests(InferenceResult):
     def _serves(cls, fit: Fit) -> bool:
         return cls is not LikelihoodTests and super()._serves(fit)
 
-    def _refit(self, sample: Sample) -> Fit:
-        return self.model._settled(self._fit)._estimated(sample)
+    @property
+    def _refitting(self) -> Refitting:
+        def model() -> Any:
+            self._fit.sample("Refitting")
+            return self.model._settled(self._fit)
+
+        return Refitting(lambda: model()._read(), lambda sample: model()._estimated(sample))
 
     def anova(self, type: int | str = 2) -> pd.DataFrame:
         """Tests by term: likelihood ratios, or Wald tests under a robust covariance.
@@ -44,7 +49,7 @@ class LikelihoodTests(InferenceResult):
         >>> rk.Logit("I(wage > 12) ~ educ + C(job)", data).fit().anova()["df"].tolist()
         [1, 2]
         """
-        return anova(self._verified, type, self._refit)
+        return anova(self._verified, type, self._refitting)
 
     def drop1(self) -> pd.DataFrame:
         """The fit without each term that no interaction contains, with tests as in `anova`.
@@ -54,7 +59,7 @@ class LikelihoodTests(InferenceResult):
         >>> rk.Logit("I(wage > 12) ~ educ * exper", data).fit().drop1().index.tolist()
         ['(none)', 'educ:exper']
         """
-        return drop_table(self._verified, self._refit)
+        return drop_table(self._verified, self._refitting)
 
     def add1(self, terms: str | Sequence[str]) -> pd.DataFrame:
         """The fit with each of some terms added, with tests as in `anova`.
@@ -71,8 +76,8 @@ class LikelihoodTests(InferenceResult):
         """
         self._verified.sample("add1")
         formula = self._fit.design.formula.written(extra=" + ".join(listed(terms)))
-        own, wider = (self.model._changed(self._fit, f, [], [])._read() for f in (None, formula))
-        return add_table(self._fit, wider, own.count, self._refit)
+        wider = self.model._changed(self._fit, formula, [], [])._read()
+        return add_table(self._fit, wider, self._refitting)
 
     def get_margeff(self, at: str = "overall", method: str = "dydx", dummy: bool = True) -> Margins:
         """`marginal_effects` under statsmodels' name: one for each column of the data.

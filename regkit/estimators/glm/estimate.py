@@ -16,7 +16,7 @@ from regkit.estimators.glm.fit import LikelihoodFit
 from regkit.estimators.glm.maximum import Maximum, complete_separation, maximise
 from regkit.estimators.glm.problem import Problem
 from regkit.estimators.glm.response import event_of, surveyed
-from regkit.estimators.glm.separation import Limit, involved, null_basis, span_of
+from regkit.estimators.glm.separation import Limit, involved, null_basis, unweighted
 from regkit.estimators.glm.uninformative import NO_INFORMATION, SEPARATED, without_one_sided_levels
 from regkit.estimators.least_squares import degeneracy, refuse_absorbed
 from regkit.estimators.newton import Step, fit_at
@@ -98,7 +98,7 @@ def glm(sample: Sample, settings: Settings) -> LikelihoodFit:
         "measures": {"deviance": math.nan if settings.firth else max(2 * float(step.loss), 0.0)},
         "sampling": sampling,
         "covariance": Covariance(use_t=not sampling.known) if sampling.model_based else None,
-        "nuisance_df": int(settings.estimates_alpha),
+        "nuisance_df": fit.nuisance_df + settings.estimates_alpha,
         "details": details(used, settings, sampling.model_based),
         "warnings": tuple(warnings),
     }
@@ -117,8 +117,10 @@ def _with_separation(fit: Fit, limit: Limit | None, before: Sample, binary: bool
     if not count:
         return fit
     assert fit.sampling is not None
-    root, whole, params = fit.sampling.root, span_of(before), fit.params.copy()
-    if limit is None:
+    root, solution, params = fit.sampling.root, unweighted(before), fit.params.copy()
+    whole = solution.triangle
+    if limit is None:  # criteria and tests count the parameters that went with the rows
+        fit = replace(fit, nuisance_df=solution.rank - int(fit.df))
         undefined = involved(null_basis(root, np.setdiff1d(root.aliased, whole.aliased)), whole)
     else:
         undefined, fit = (

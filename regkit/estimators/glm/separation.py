@@ -23,7 +23,7 @@ from regkit.sample.predictor import Predictor
 from regkit.sample.protocol import Sample
 from regkit.sample.rows import Rows
 from regkit.sample.scanning import Batch, Working
-from regkit.sample.solving import solve
+from regkit.sample.solving import Solution, solve
 
 # A step moves a separated row's index by about 1, and by 1/40 at least under the probit.
 STILL = 0.01
@@ -77,9 +77,9 @@ def _unweighted(without: Callable[[Batch], Array] | None, batch: Batch) -> Worki
     return Working(np.cos(np.arange(count)), weights)  # any response that no model fits
 
 
-def span_of(sample: Sample, without: Callable[[Batch], Array] | None = None) -> Triangle:
-    """The factor of the columns, in all rows or all but some."""
-    return solve(sample.working(partial(_unweighted, without))).triangle
+def unweighted(sample: Sample, without: Callable[[Batch], Array] | None = None) -> Solution:
+    """For the span of the columns, in all rows or all but some."""
+    return solve(sample.working(partial(_unweighted, without)))
 
 
 def _lightened(marked: Callable[[Batch], Array], batch: Batch) -> Working:
@@ -89,7 +89,7 @@ def _lightened(marked: Callable[[Batch], Array], batch: Batch) -> Working:
 
 def rests_on(sample: Sample, marked: Callable[[Batch], Array]) -> bool:
     """Whether some coefficient or absorbed effect is identified by the marked rows alone."""
-    whole, rest = span_of(sample), solve(sample.working(partial(_lightened, marked)))
+    whole, rest = unweighted(sample).triangle, solve(sample.working(partial(_lightened, marked)))
     if rest.triangle.rank < whole.rank:
         return True
     shares = np.abs(whole.inverse.diagonal() / rest.triangle.inverse.diagonal())
@@ -184,8 +184,8 @@ def is_complete(sample: Sample, suspects: Suspects) -> bool:
 
 
 def find_limit(sample: Sample, suspects: Suspects) -> Limit | None:
-    rest = span_of(sample, suspects)
-    if not len(rest.aliased) or (whole := span_of(sample)).rank == rest.rank:
+    rest = unweighted(sample, suspects).triangle
+    if not len(rest.aliased) or (whole := unweighted(sample).triangle).rank == rest.rank:
         return None
     free = ~np.isin(rest.aliased, whole.aliased)
     basis = np.column_stack(
