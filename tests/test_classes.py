@@ -341,6 +341,7 @@ def test_terms_tables_and_held_out_rows(model):
     close(robust.anova().loc["g", "PR(>chi2)"], rk.compare(small, robust).pvalue)
     assert "g[T.b]" in str(rk.table([small, result])) and result.plot_effect("x").lines
     close(result.get_margeff().margeff.ravel(), result.marginal_effects()["estimate"])
+    close(result.tidy(exponentiate=True)["estimate"], np.exp(flat(result.params)))
     scores = result.score(DATA)
     close(scores["log_loss"], -result.llf / 160)
     close(scores["brier"], np.square(result.resid).sum(axis=1).mean())

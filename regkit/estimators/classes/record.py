@@ -125,6 +125,11 @@ class ClassFit(Fit):
     def is_discrete(self) -> bool:
         return True
 
+    @property
+    def ratios(self) -> str | None:
+        names = {"cumulative logit": "Odds ratio", "multinomial logit": "Relative risk ratio"}
+        return names.get(self.link.name)
+
     def losses(self, response: Array, index: Array) -> dict[str, Array]:
         chances, codes = self.link.mean(index), response.astype(np.intp)
         own = chances[np.arange(len(codes)), codes]
