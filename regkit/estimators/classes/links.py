@@ -191,8 +191,8 @@ class Cumulative(ClassLink):
     def _log_between(self, upper: Array, lower: Array) -> Array:
         """Taken in the nearer tail, where the distribution function keeps its digits."""
         high, low = self.log_cdf(np.minimum(upper, -lower)), self.log_cdf(np.minimum(lower, -upper))
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return high + np.log(-np.expm1(low - high))
+        with np.errstate(divide="ignore"):  # thresholds out of order leave their class no chance
+            return high + np.log(-np.expm1(np.minimum(low - high, 0.0)))
 
     def _ends(self, index: Array) -> Array:
         ends = np.empty((len(self.classes) + 1, len(index)))

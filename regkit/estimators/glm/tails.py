@@ -110,7 +110,8 @@ def quantile_residuals(fit: LikelihoodFit, index: Array, seed: int) -> Array:
             "Quantile residuals need the response's distribution, which this fit does not give: "
             "it is a quasi-likelihood, or perfect, or its counts are not whole. Use resid_pearson."
         )
-    found, draws = chances(fit, index), np.random.default_rng(seed).random(len(index))
+    # Its own stream, or data simulated from the same seed would share the draws.
+    found, draws = chances(fit, index), np.random.default_rng([seed, 1]).random(len(index))
     below = found.below + draws * (found.up_to - found.below)
     above = found.onwards + draws * (found.above - found.onwards)
     z = scipy.special.ndtri(np.maximum(np.minimum(below, above), np.finfo(float).tiny))
