@@ -14,6 +14,7 @@ from regkit.estimators.glm.fit import LikelihoodFit
 from regkit.fit import Fit
 from regkit.inference.after_search import refuse_after_search
 from regkit.inference.prediction import linear_predictor
+from regkit.results.family_checks import FamilyChecks
 from regkit.results.likelihood import LikelihoodTests
 from regkit.results.members import measure, of_fit, part
 
@@ -49,7 +50,7 @@ def _with_values(data: Any, name: str, values: Any, role: str) -> Any:
     return table.with_named(name, table.column(given).series)
 
 
-class GLMResult(LikelihoodTests):
+class GLMResult(FamilyChecks, LikelihoodTests):
     """The result of GLM, Logit, Probit, Poisson or NegativeBinomial."""
 
     _fit: LikelihoodFit
