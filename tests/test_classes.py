@@ -288,7 +288,9 @@ def test_one_class_separated_by_a_combination():
     close(result.params[[1, 2, 3]], rest.params, 1e-8)
     close(result.bse[[1, 2, 3]], rest.bse, 1e-8)
     close(result.predict()[4], data["y"] == 4)
-    with warns("cannot identify"):
+    close(result.predict(data), result.predict(), 1e-8)
+    close(result.predict({"x": [1.5], "z": [3.9]})[4], [1.0])
+    with warns("cannot identify"):  # between the classes
         assert result.predict({"x": [2.0], "z": [2.005]}).isna().all(axis=None)
 
 

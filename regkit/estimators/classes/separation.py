@@ -9,6 +9,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import scipy  # it loads scipy.spatial on first use
 
 from regkit.arrays import Array
 from regkit.estimators.classes.likelihood import Likelihood, Piece, Point
@@ -28,7 +29,9 @@ _NULL, _NEGLIGIBLE = 1e-10, 1e-8
 _DECISIVE = 800.0
 # A rival goes this many times as far along its own direction as the limit goes along all.
 _FURTHER = 100.0
-_MOST_PRUNED = 500
+# Past these, no edges are sought, and new rows that any null direction moves get no prediction.
+_MOST_PRUNED, _MOST_EDGES = 500, 1000
+_MOST_IN_HULL = {3: 200_000, 4: 50_000, 5: 5000, 6: 1000, 7: 300}  # contests, by dimension
 
 
 class Limit(NamedTuple):
@@ -78,9 +81,9 @@ def _extremes(link: ClassLink, basis: Array, unit: Array, piece: Piece) -> list[
     return [(gains[gains > 0].min(initial=np.inf), np.abs(piece.indexes).max())]
 
 
-def _edges(contests: Array, direction: Array) -> Array | None:
+def _simple_edges(contests: Array, direction: Array) -> Array | None:
     """The edges of the cone that loses no contest, if there is just one for each dimension."""
-    if len(contests) > _MOST_PRUNED:
+    if len(contests) > _MOST_PRUNED and len(direction) > 2:
         return None
     contests = edges_of(contests, direction, _NEGLIGIBLE)
     for n in reversed(range(len(contests))):
@@ -88,6 +91,21 @@ def _edges(contests: Array, direction: Array) -> Array | None:
         if len(others) >= len(direction) and in_cone(others, contests[[n]], _NEGLIGIBLE)[0]:
             contests = others
     return np.linalg.inv(contests) if len(contests) == len(direction) else None
+
+
+def _edges(contests: Array, direction: Array) -> Array | None:
+    """Any such cone's, if they are few: one for each face of the contests' cross-section."""
+    if (simple := _simple_edges(contests, direction)) is not None:
+        return simple
+    if len(contests) > _MOST_IN_HULL.get(len(direction), 0):
+        return None
+    across = complement(direction[:, None])
+    try:
+        faces = scipy.spatial.ConvexHull(contests @ across / (contests @ direction)[:, None])
+    except scipy.spatial.QhullError:  # too flat to be sure of
+        return None
+    edges = _distinct(unit_rows(-faces.equations @ np.vstack([across.T, direction])))
+    return edges.T if len(edges) <= _MOST_EDGES else None
 
 
 def limit_of(likelihood: Likelihood, at: Array) -> Limit | None:
