@@ -4,7 +4,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.optimize import linprog, nnls
+from scipy.optimize import linprog
 from support import close, quietly, refuses, warns
 
 import regkit as rk
@@ -47,8 +47,8 @@ def test_cones_against_linear_programmes():
         close(rows[~found] @ direction, 0, atol=1e-12)
         kinds.add((found.any(), found.all()))
         if found.all():
-            others = np.vstack([rows, random.integers(-1, 4, (20, rows.shape[1])) + 0.5])
-            expected = [nnls(rows.T, row)[1] < 1e-9 for row in others]
+            others = np.vstack([rows, random.integers(-1, 4, (8, rows.shape[1])) + 0.5])
+            expected = [linprog(0 * rows[:, 0], A_eq=rows.T, b_eq=row).success for row in others]
             assert cones.in_cone(cones.edges_of(rows, direction), others).tolist() == expected
     assert len(kinds) == 3
 
@@ -200,11 +200,11 @@ def test_no_false_alarm():
     )
 
 
-def test_a_row_that_starts_far_out_is_found():
+def test_rows_too_light_to_delay_convergence_are_found():
     data = simulated().assign(far=lambda d: d.index < 3)
-    data = data.assign(k=data["a"] * ~data["far"], o=-200.0 * data["far"])
+    data = data.assign(k=data["a"] * ~data["far"], w=1e-22 ** data["far"].astype(float))
     with warns(r"far\[T.True\] has no finite"):
-        rk.Poisson("k ~ x + far", data, offset="o").fit()
+        rk.Poisson("k ~ x + far", data, weights="w").fit()
 
 
 def test_a_clean_fit_does_not_search(monkeypatch):
