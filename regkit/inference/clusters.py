@@ -44,9 +44,9 @@ def _summed_scores(scores: Scores, groupings: Sequence[tuple[Array, Any]]) -> li
     if not (fit.absorbed and fit.design.layout.cells and own_columns):
         return [sums_by(rows, *one, scores.of) for one in groupings]
     residuals = swept_residuals(rows, fit.to_residual)
-    suspects = scores._vanishing(residuals)
+    suspects = scores.vanishing(residuals)
     for some in np.array_split(suspects, len(suspects) // _RUN + 1):
-        scores._note(some, rows.prepared(some, None)[0].times(scores.basis))
+        scores.note(some, rows.prepared(some, None)[0].times(scores.basis))
     return [swept_sums_by(rows, *one, residuals) for one in groupings]
 
 

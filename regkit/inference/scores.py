@@ -47,8 +47,8 @@ class Scores:
     def of(self, where: slice, block: Block) -> Block:
         """Each row's score, which is the sum of its observations' own."""
         block, residuals = self.sampling.scores(self.fit, where, block)
-        if len(suspects := self._vanishing(residuals)):
-            self._note(where.start + suspects, block[suspects].times(self.basis))
+        if len(suspects := self.vanishing(residuals)):
+            self.note(where.start + suspects, block[suspects].times(self.basis))
         return self._scaled(block, residuals)
 
     def independent(self, where: slice, block: Block, power: int, leverage: Any) -> Block:
@@ -78,15 +78,15 @@ class Scores:
     def _scaled(self, block: Block, residuals: Array) -> Block:
         return (block if self.raw else Block(block.times(self.basis))).scale(residuals)
 
-    def _vanishing(self, residuals: Array) -> Array:
+    def vanishing(self, residuals: Array) -> Array:
         return np.flatnonzero(np.abs(residuals) < _SUSPECT * math.sqrt(self.fit.dispersion))
 
     def note_exact(self, q: Array, residuals: Array) -> None:
         """Fill `exact` from all rows in the orthonormal basis, for a caller that has them."""
-        suspects = self._vanishing(residuals)
-        self._note(suspects, q[suspects])
+        suspects = self.vanishing(residuals)
+        self.note(suspects, q[suspects])
 
-    def _note(self, rows: Array, q: Array) -> None:
+    def note(self, rows: Array, q: Array) -> None:
         """Absorbed effects' leverage needs the whole sample, so `covariance` has the last word."""
         if self.fit.absorbed:
             telling = squared_norms(q) > _SILENT
