@@ -192,7 +192,7 @@ def test_stepwise():
     result = rk.stepwise("e ~ x * g + z + w + t", DATA, family="binomial")
     assert sorted(result.refit().anova().index) == sorted(R["step"]["terms"])
     close(result.steps["aic"], R["step"]["aic"])
-    for call in (lambda: result.pvalues, result.conf_int, result.anova, lambda: result.llr_pvalue):
+    for call in (result.anova, lambda: result.llr_pvalue):
         with refuses("refit"):
             call()
     close(result.refit().pvalues, rk.Logit(result.formula, DATA).fit().pvalues)
@@ -202,6 +202,21 @@ def test_stepwise():
     close(forward.refit().params, rk.Poisson("k ~ x", DATA, exposure="t").fit().params)
     with refuses("no likelihood"):
         rk.stepwise("k ~ x + z", DATA, family="poisson", quasi=True)
+
+
+def test_p_values_after_a_search(tmp_path):
+    """With a Gaussian family the working problem is the problem."""
+    formula = "y ~ x + z + w + t + g"
+    ours, linear = rk.stepwise(formula, DATA, family="gaussian"), rk.stepwise(formula, DATA)
+    close(ours.conf_int(), linear.conf_int(), 1e-6)
+    result = rk.stepwise("k ~ x + z + w + n | year", DATA, family="poisson", exposure="t")
+    assert (result.pvalues > result.refit().pvalues).all()
+    result.save(tmp_path / "m.json")
+    close(rk.load(tmp_path / "m.json").pvalues, result.pvalues)
+    with warns("separation"):
+        separated = rk.stepwise("k ~ x + z + I(firm < 3)", DATA, family="poisson")
+    with refuses("refit"):
+        separated.conf_int()
 
 
 def test_effects_means_and_intervals():

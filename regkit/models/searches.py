@@ -10,6 +10,7 @@ from regkit.fit import Fit
 from regkit.inference.stepwise import stepwise as by_refits
 from regkit.linear.selection import stepwise as stepwise_search
 from regkit.linear.selection import subsets
+from regkit.linear.selection.working import conditioned
 from regkit.models.base import Estimator
 from regkit.models.glm import GLM
 from regkit.models.least_squares import LeastSquares
@@ -74,7 +75,12 @@ class FamilyStepwise(Searching, GLM):
 
     def estimate(self, sample: Sample) -> Fit:
         settings = self._direction, self._criterion, self._keep, self._max_terms
-        return replace(by_refits(sample, super().estimate, *settings), method="GLM")
+        fit = replace(by_refits(sample, super().estimate, *settings), method="GLM")
+        return conditioned(
+            fit,
+            partial(super().estimate, sample),
+            lambda working: stepwise_search.stepwise(working, *settings),
+        )
 
 
 class BestSubset(Searching, LeastSquares):
@@ -114,8 +120,7 @@ def stepwise(
     max_terms : int, optional
         The most terms that the result may have.
     **options
-        As for `Estimator`. With ``family=``, as for `GLM`: each candidate is then refitted, and
-        the result has no p-values or intervals until ``refit()``.
+        As for `Estimator`. With ``family=``, as for `GLM`: each candidate is then refitted.
 
     Returns
     -------
