@@ -126,8 +126,9 @@ class Coefficients:
         return [name for name in kept if name not in dropped]
 
 
-def slopes_by_default(rows: list[str], keep: object) -> list[str]:
-    return rows if keep is not None else [name for name in rows if name != "Intercept"]
+def slopes_by_default(rows: list[str], keep: object, fits: Sequence[Fit]) -> list[str]:
+    constants = {name for fit in fits for name, term in zip(fit.names, fit.owners) if term < 0}
+    return rows if keep is not None else [name for name in rows if name not in constants]
 
 
 def renaming(rename: Mapping[str, str] | None, known: Collection[str]) -> dict[str, str]:

@@ -29,7 +29,7 @@ def coefficients(
     labels: Mapping[str, str] | None = None,
 ) -> Any:
     listed = Coefficients(fits)
-    rows = slopes_by_default(listed.chosen(keep, drop), keep)
+    rows = slopes_by_default(listed.chosen(keep, drop), keep, fits)
     if not 0 < len(rows) <= _MOST_COEFFICIENTS:
         raise RegkitError(
             f"The plot can show 1 to {_MOST_COEFFICIENTS} coefficients, not {len(rows):,}. Choose "

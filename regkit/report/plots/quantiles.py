@@ -33,7 +33,7 @@ def across(
     fits: Mapping[float, Fit], mean: Fit, keep: Any, drop: Any, alpha: float, ax: Any
 ) -> Any:
     listed, quantiles = Coefficients([mean]), list(fits)
-    names = slopes_by_default(listed.chosen(keep, drop), keep)
+    names = slopes_by_default(listed.chosen(keep, drop), keep, list(fits.values()))
     if not 0 < len(names) <= _MOST_PANELS:
         raise RegkitError(
             f"The plot can show 1 to {_MOST_PANELS} coefficients, not {len(names):,}. Choose "
