@@ -46,7 +46,7 @@ class MixedFit(Fit):
     ported: bool = False  # whether effects are named as statsmodels names them
     population: bool = False  # whether predictions leave the groups out
 
-    predicts_observations = True
+    predicts_observations, headline = True, ("rsquared_marginal", "rsquared_conditional", "icc")
 
     @property
     def kind(self) -> object:

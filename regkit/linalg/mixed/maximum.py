@@ -29,12 +29,14 @@ _LARGEST = 1e12
 _LEAST_ROUNDING, _ROUNDING = 1e-13, 4e-15
 # Curvature below this share of the largest is none.
 _FLAT = 1e-9
-# With fewer groups than this for each parameter, the likelihood may have several peaks.
-_FEW_GROUPS = 10
+# With fewer groups than this for each parameter, the likelihood may have several peaks. A
+# lower one is nearly always on the boundary, so an inner peak is doubted only if that is cheap.
+_FEW_GROUPS, _FEW_AT_BOUNDARY, _CHEAP_TAIL = 5, 100, 200
+_SAME_PEAK = 1e-8
 
 
 class NoMaximum(Exception):
-    """Its argument says whether the residual variance was vanishing."""
+    """Its arguments: whether the residual variance was vanishing, and the deviance reached."""
 
 
 class Axes(NamedTuple):
@@ -193,10 +195,10 @@ def _climb(point: Point) -> Point:
             break
         else:
             differenced = True
-    raise NoMaximum(largest > _LARGEST**0.5)
+    raise NoMaximum(largest > _LARGEST**0.5, point.likelihood.deviance)
 
 
-def _starts(plan: Elimination) -> list[list[Axes]]:
+def _start(plan: Elimination) -> list[Axes]:
     products = plan.products
     covariances, variance = products.moment_estimates()
     left = products.nobs - sum(np.count_nonzero(np.einsum("iig->ig", g.root)) for g in plan.first)
@@ -206,24 +208,33 @@ def _starts(plan: Elimination) -> list[list[Axes]]:
     for places in products.places:
         values, vectors = np.linalg.eigh(covariances[places] / variance)
         moments.append(Axes(vectors[:, ::-1], values[::-1].clip(0.2, _LARGEST)))
-    sizes = [products.own[k].shape[2] for k, _ in products.terms]
-    if min(sizes) >= _FEW_GROUPS * products.moves.shape[1]:
-        return [moments]
-    others = [[Axes(a.vectors, np.full(len(a.values), d)) for a in moments] for d in (0.0, 100.0)]
-    return [moments, *others]
+    return moments
+
+
+def _may_have_other_peaks(plan: Elimination, found: Point | None) -> bool:
+    products = plan.products
+    groups = min(own.shape[2] for own in products.own) / products.moves.shape[1]
+    if found is None or not all(values[-1] for _, values in found.axes):
+        return groups < _FEW_AT_BOUNDARY
+    return groups < _FEW_GROUPS and plan.width <= _CHEAP_TAIL
 
 
 def maximum(plan: Elimination, reml: bool) -> Point:
-    found, failure = [], NoMaximum(True)
-    with np.errstate(invalid="ignore", divide="ignore"):
-        for axes in _starts(plan):
-            try:
-                found.append(_climb(Point(plan, reml, axes)))
-            except np.linalg.LinAlgError:
-                failure = NoMaximum(True)
-            except NoMaximum as error:
-                failure = error
-            if not found:
-                raise failure
-    best = min(point.likelihood.deviance for point in found)
-    return next(point for point in found if point.likelihood.deviance <= best + _UNSEEN_GAIN / 100)
+    """From the moment estimates; with few groups, also from no variance and from a large one."""
+    start, best, failure = _start(plan), None, None
+    for value in (None, 0.0, 100.0):
+        axes = [a if value is None else Axes(a.vectors, 0 * a.values + value) for a in start]
+        try:
+            with np.errstate(invalid="ignore", divide="ignore"):
+                point = _climb(Point(plan, reml, axes))
+            if best is None or point.likelihood.deviance < best.likelihood.deviance - _SAME_PEAK:
+                best = point
+        except (NoMaximum, np.linalg.LinAlgError) as error:
+            if value is None:
+                failure = error if isinstance(error, NoMaximum) else NoMaximum(True, -np.inf)
+        if value is None and not _may_have_other_peaks(plan, best):
+            break
+    if failure and (best is None or failure.args[1] < best.likelihood.deviance - _UNSEEN_GAIN):
+        raise failure
+    assert best is not None
+    return best

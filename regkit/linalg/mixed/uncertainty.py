@@ -100,7 +100,6 @@ class EffectErrors(Record):
     pull: tuple[Array, Array, Array]
     places: Array  # of the tail's effects
     tail: Array
-    depth: int  # how many levels were eliminated
     rank: int  # of X
 
     @cached_property
@@ -111,7 +110,7 @@ class EffectErrors(Record):
     def _independent(self, rows: sparse.csr_array) -> tuple[sparse.csr_array, Array]:
         """Combinations of the errors, as weights on their independent parts and on the tail."""
         total = rows
-        for _ in range(self.depth):
+        for _ in self.conditional:  # no chain of levels is longer
             total = total + (rows := rows @ self._matrices[1])
         return total, total[:, self.places].toarray()
 
@@ -159,6 +158,6 @@ def effect_errors(best: Likelihood) -> EffectErrors:
             pulls.append((here[:, None], later[:-1], values[:, :-1]))  # the last column is y
     return EffectErrors(
         tuple(known.remaining(k, part.precision) for k, part in enumerate(known.effects)),
-        _entries(owns), _entries(pulls), tail[:-1], at.tail_covariance[:-1, :-1], len(plan.chain),
+        _entries(owns), _entries(pulls), tail[:-1], at.tail_covariance[:-1, :-1],
         plan.products.rank,
     )  # fmt: skip

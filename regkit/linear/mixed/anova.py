@@ -41,11 +41,11 @@ def _last(fit: MixedFit, term: int, coded: Array, owners: Array) -> Array:
     return rows
 
 
-def _sum_coded(fit: MixedFit) -> tuple[Array, Array]:
+def _sum_coded(fit: MixedFit) -> tuple[Array, Array] | None:
     """The columns under sum-to-zero contrasts, in the orthonormal basis, and their terms."""
     sample = partial(fit.sample, "Type III ANOVA with interactions")
     if (design := sum_coded(fit.design, sample)) is None:
-        return fit.pooled.matrix[: fit.pooled.rank, :-1], fit.owners
+        return None
     products = fit.design.coding.to_raw(fit.pooled.basis).T @ sample().moments.gram
     return design.coding.columns(products)[:, :-1], design.owners
 
@@ -53,10 +53,15 @@ def _sum_coded(fit: MixedFit) -> tuple[Array, Array]:
 def anova(fit: MixedFit, kind: int | str) -> pd.DataFrame:
     check_choice("type", kind, _TYPES)
     formula, number, found, empty = fit.design.formula, _TYPES[kind], [], []
-    coded = _sum_coded(fit) if number == 3 else None
+    count, coded = len(formula.terms), (fit.pooled.matrix[: fit.pooled.rank, :-1], fit.owners)
+    coded = (_sum_coded(fit) or coded) if number == 3 and count > 1 else coded
     for term, label in enumerate(formula.labels):
-        later = formula.containing[term] if number == 2 else range(term + 1, len(formula.terms))
-        rows = _last(fit, term, *coded) if coded else _before(fit, term, list(later))
+        if number == 1 or count == 1:
+            rows = _before(fit, term, list(range(term + 1, count)))
+        elif number == 2 and formula.containing[term]:
+            rows = _before(fit, term, formula.containing[term])
+        else:
+            rows = _last(fit, term, *coded)
         if len(rows):
             test = joint_hypothesis(fit, Hypothesis(rows, np.zeros(len(rows)), [label]))
             found.append((test.df_num, test.df_denom, test.statistic, test.pvalue))
