@@ -125,6 +125,30 @@ def contrast(given: object, label: str, levels: list[Level], reduced: bool) -> C
     return Contrast(names, range(len(levels)), sparse.csr_array(matrix).astype(float))
 
 
+def ported_contrast(given: object, label: str, levels: list[Level], reduced: bool) -> Contrast:
+    """With statsmodels' names; its full coding is a constant and the contrasts, not indicators."""
+    coding = _as_contrasts(given)
+    if (
+        isinstance(coding, contrasts.TreatmentContrasts | contrasts.CustomContrasts)
+        or not levels[1:]
+    ):
+        return contrast(given, label, levels, reduced)
+    found = contrast(given, label, levels, reduced=True)
+    assert found.matrix is not None
+    if isinstance(coding, contrasts.PolyContrasts):
+        powers = [".Constant", ".Linear", ".Quadratic", ".Cubic"]
+        names = [label + (powers[n] if n < 4 else f"^{n}") for n in range(len(levels))]
+    elif isinstance(coding, contrasts.DiffContrasts):
+        names = [f"{label}[D.{level}]" for level in (levels[:1] * reduced + levels)[: len(levels)]]
+    else:
+        first = "mean" if isinstance(coding, contrasts.SumContrasts) else "H.intercept"
+        names = [f"{label}[{first}]", *found.names]
+    if reduced:
+        return found._replace(names=names[1:])
+    matrix = sparse.hstack([np.ones((len(levels), 1)), found.matrix], format="csr")
+    return Contrast(names, found.chosen, sparse.csr_array(matrix))
+
+
 def _polynomials(scores: Array) -> Array:
     """formulaic's own lose a digit for every four levels, as they are orthogonalised only once."""
     if len(set(scores)) < len(scores):

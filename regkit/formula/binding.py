@@ -14,10 +14,14 @@ _ROWS_INSPECTED = 100_000  # enough to tell row numbers, and few enough to fetch
 
 
 def bind(
-    table: Table | DaskTable, text: str, context: Mapping[str, object] | None, model: object = None
+    table: Table | DaskTable,
+    text: str,
+    context: Mapping[str, object] | None,
+    model: object = None,
+    ported: bool = False,
 ) -> tuple[Formula, Scope]:
     """Without a `context`, names come from the code that called regkit or made `model`."""
-    formula = parse_formula(text, table.names, table.reserved)
+    formula = parse_formula(text, table.names, table.reserved, ported)
     if formula.named_like_indexes:
         formula = _without_row_numbers(formula, table, text)
     table.load(formula.columns)
@@ -42,4 +46,5 @@ def _without_row_numbers(formula: Formula, table: Table | DaskTable, text: str) 
                 f"{name!r} may be a variable or the saved numbers of some rows, so the . is "
                 f"unclear. Write '. + {name}' to use it, or '. - {name}' to leave it out."
             )
-    return replace(parse_formula(text, table.names, table.reserved + found), row_numbers=found)
+    formula = parse_formula(text, table.names, table.reserved + found, formula.ported)
+    return replace(formula, row_numbers=found)

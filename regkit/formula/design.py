@@ -45,6 +45,9 @@ class Design:
     history: History | None = None  # for lags and forecasts
 
     def __post_init__(self) -> None:
+        if self.formula.ported:  # only now is it known which variables are categories
+            categorical = {i for i, v in enumerate(self.variables) if v.levels is not None}
+            object.__setattr__(self, "formula", self.formula.grouped(categorical))
         if self.scope and isinstance(self.scope, Scope):
             self.scope.note_keys(self.formula, [variable.facts for variable in self.variables])
 
@@ -131,7 +134,9 @@ class Design:
             if variable.fields is None:
                 return Contrast([label], [0])
             chosen = range(int(reduced), variable.size)
-            return Contrast([f"{label}[{variable.fields[j]}]" for j in chosen], chosen)
+            counts = self.formula.ported and all(map(str.isdecimal, variable.fields))
+            fields = range(variable.size) if counts else variable.fields  # statsmodels starts at 0
+            return Contrast([f"{label}[{fields[j]}]" for j in chosen], chosen)
         if indicators := self.indicators(variable):
             return indicators.contrast(label, levels)
         # A lone level keeps its column, which is then reported as collinear instead of vanishing.
@@ -141,7 +146,8 @@ class Design:
             if contrasts is None:
                 mark, chosen = "T." * reduced, range(int(reduced), len(levels))
                 return Contrast([f"{label}[{mark}{levels[j]}]" for j in chosen], chosen)
-            return adapter.contrast(contrasts, label, levels, reduced)
+            coded = adapter.ported_contrast if self.formula.ported else adapter.contrast
+            return coded(contrasts, label, levels, reduced)
         except RegkitError:
             raise
         except Exception as error:

@@ -25,13 +25,13 @@ from regkit.errors import RegkitError, listing
 from regkit.formula.events import Indicators, Staggered, staggered_cells
 from regkit.formula.facts import APPLY, LEARN, SHARE, Facts
 from regkit.formula.shifts import each_order, is_shift, orders
+from regkit.formula.spelling import STRING, spaced
 from regkit.formula.transforms import LEARNING, OTHER, ROW_WISE, SAFE_ATTRIBUTES, power, stateful
 from regkit.formula.watching import Watched
 
-_STRING = r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')"""
-_QUOTED_OR_WORD = re.compile(_STRING + r"|`([^`]*)`|((?:\w|[^\x00-\x7f\s])+)|(\^)", re.DOTALL)
+_QUOTED_OR_WORD = re.compile(STRING + r"|`([^`]*)`|((?:\w|[^\x00-\x7f\s])+)|(\^)", re.DOTALL)
 _MASK = re.compile(r"_rk(\d+)_")
-_QUOTED_OR_MASK = re.compile(f"{_STRING}|{_MASK.pattern}", re.DOTALL)
+_QUOTED_OR_MASK = re.compile(f"{STRING}|{_MASK.pattern}", re.DOTALL)
 
 _ARITHMETIC = {
     ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul,
@@ -139,6 +139,12 @@ class Expression:
     implied: bool = False  # its ``C`` was not written, but follows from standing after the bar
     event: bool = False  # its options are `Indicators`
     multiplier: str | None = None  # the source of the variable that multiplies those
+    canonical: str = ""  # the label with standard quotes and no needless brackets
+
+    @property
+    def key(self) -> str:
+        """What the variable is called however it is written."""
+        return self.canonical or self.label
 
     @property
     def sources(self) -> tuple[str, ...]:
@@ -148,7 +154,7 @@ class Expression:
     def __reduce__(self) -> tuple[Any, ...]:
         if self.run is None:
             return lookup, (self.direct, self.role)
-        return compile_expression, (self.source, self.sources)
+        return compile_expression, (self.source, self.sources, self.label != self.key)
 
 
 def lookup(name: str, role: str | None = None) -> Expression:
@@ -224,7 +230,8 @@ class _Compiler:
                 "this is not valid Python. Put backticks round a column's name that has spaces or "
                 "symbols or is a Python keyword, as in log(`hourly wage`)."
             ) from error
-        label, role, options = self.label(), None, None
+        label = self.unmasked(spaced(self.masks.hide(self.source, strings=False)))
+        key, role, options = self.label(), None, None
         tree = _role_outermost(tree)
         event = _called(tree) in _EVENTS
         if isinstance(tree, ast.Call) and event:
@@ -233,7 +240,8 @@ class _Compiler:
             run = run or self.compile(tree)
         elif isinstance(tree, ast.Call) and _called(tree) in _ROLES:
             role = _ROLES[_called(tree)]
-            label = self.label(tree.args[0]) if role == MULTIPLIER and tree.args else label
+            if role == MULTIPLIER and tree.args:
+                label = key = self.label(tree.args[0])
             if not tree.args or (role == OFFSET and len(tree.args) + len(tree.keywords) > 1):
                 raise self.refuse("give it one column, as in C(job) or offset(exposure).")
             outer, tree = tree, tree.args[0]
@@ -249,7 +257,7 @@ class _Compiler:
             tuple(self.constants), self.row_wise, self.unsafe, run, options,
             self.shape if self.row_wise else STEPPED,
             tuple(name for name, uses in self.lookups.items() if uses == self.constants[name]),
-            tuple(self.sites), event=event, multiplier=self.multiplier,
+            tuple(self.sites), event=event, multiplier=self.multiplier, canonical=key,
         )  # fmt: skip
 
     def direct(self, node: ast.expr, columns: tuple[str, ...]) -> str | None:
@@ -292,16 +300,19 @@ class _Compiler:
         values, self.row_wise = self.compile(call.args[0]), False  # so that dates stay dates
         return lambda context: indicators(context).binned(values(context)), options
 
-    def label(self, tree: ast.expr | None = None) -> str:
+    def unmasked(self, code: str) -> str:
         def name(match: re.Match[str]) -> str:
             is_name = _MASK.fullmatch(match[3] or "")
             return quoted(self.masks.name(match[3])) if is_name else match[0]
 
+        return _QUOTED_OR_WORD.sub(name, code)
+
+    def label(self, tree: ast.expr | None = None) -> str:
         tree = self.masks.parse(self.source) if tree is None else copy.deepcopy(tree)
         for node in reversed(list(ast.walk(tree))):  # unparse alone would recurse down a long sum
             if isinstance(node, ast.BinOp) and _continues(node):
                 node.left = ast.Name(ast.unparse(node.left))
-        return _QUOTED_OR_WORD.sub(name, ast.unparse(tree))
+        return self.unmasked(ast.unparse(tree))
 
     def dotted(self, node: ast.expr) -> str | None:
         if isinstance(node, ast.Attribute):
@@ -570,9 +581,12 @@ class _Compiler:
 
 
 @lru_cache(maxsize=4096)
-def compile_expression(source: str, columns: tuple[str, ...]) -> Expression:
+def compile_expression(
+    source: str, columns: tuple[str, ...], as_written: bool = True
+) -> Expression:
     """An expression whose columns are already known, as those of a saved model are."""
-    return parse_expression(source, columns)
+    found = parse_expression(source, columns)
+    return found if as_written else replace(found, label=found.key)
 
 
 def by_order(source: str) -> list[str]:

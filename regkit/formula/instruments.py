@@ -101,7 +101,7 @@ def read_brackets(text: str) -> Brackets:
 
 
 def _key(expression: Expression) -> _Key:
-    return expression.label, expression.role, expression.run is None
+    return expression.key, expression.role, expression.run is None
 
 
 def _columns(formula: Formula, terms: Iterable[Term]) -> set[str]:

@@ -44,6 +44,7 @@ class Formula:
     row_numbers: tuple[str, ...] = ()  # the columns that ``.`` left out as a saved index
     # For each absorbed term, the variables on which each level has a slope; () if none has any.
     slopes: tuple[Term, ...] = ()
+    ported: bool = False  # its terms stay as written, until `grouped` orders them
 
     @cached_property
     def numeric(self) -> tuple[int, ...]:
@@ -101,13 +102,27 @@ class Formula:
     def label(self, term: Term) -> str:
         return ":".join(e.label for e in self._shown(term))
 
+    def grouped(self, categorical: Collection[int]) -> "Formula":
+        """In statsmodels' order: terms of categories alone, then those of each product of numbers
+        as it first appears, and within each group by degree."""
+        groups: dict[frozenset[int], list[Term]] = {frozenset(): []}
+        for term in self.terms:
+            groups.setdefault(frozenset(term).difference(categorical), []).append(term)
+        return replace(self, terms=tuple(t for g in groups.values() for t in sorted(g, key=len)))
+
+    def canonical(self, name: str, term: int) -> str:
+        """The name of a term's coefficient, however its variables are written."""
+        for i in self.terms[term] if term >= 0 else ():
+            name = name.replace(self.expressions[i].label, self.expressions[i].key, 1)
+        return name
+
     def find(self, names: str | Iterable[str], setting: str) -> list[int]:
         """The positions of terms that the user names, however they are spaced or ordered."""
         if not names:
             return []
         found = []
         places = {
-            frozenset(self.expressions[i].label for i in t): n for n, t in enumerate(self.terms)
+            frozenset(self.expressions[i].key for i in t): n for n, t in enumerate(self.terms)
         }
         for name in [names] if isinstance(names, str) else names:
             if name in self.labels:
@@ -126,7 +141,7 @@ class Formula:
 
     def with_terms(self, terms: Sequence[Term], extra: Sequence[Expression] = ()) -> "Formula":
         """The formula with other terms, which may refer to `extra` expressions after its own."""
-        terms = sorted(terms, key=len)
+        terms = terms if self.ported else sorted(terms, key=len)
         formula = _compacted(
             replace(self, expressions=(*self.expressions, *extra), terms=(*terms,))
         )
@@ -180,8 +195,8 @@ def _compacted(formula: Formula) -> Formula:
 class _Parser(Expander):
     """Checks the text and names its variables; formulaic then reads the syntax."""
 
-    def __init__(self, text: str, names: Sequence[str]) -> None:
-        super().__init__(text)
+    def __init__(self, text: str, names: Sequence[str], ported: bool = False) -> None:
+        super().__init__(text, ported)
         self.names, self.known, self.masks = names, frozenset(names), Masks()
         self.places: dict[tuple[str, str | None, bool], int] = {}
         self.named: set[str] = set()  # the columns that the text itself names
@@ -194,7 +209,7 @@ class _Parser(Expander):
 
     def add(self, expression: Expression) -> int:
         is_lag = isinstance(expression.direct, Shifted) and expression.role is None
-        name = str(expression.direct) if is_lag else expression.label  # lag(x, 1) is lag(x)
+        name = str(expression.direct) if is_lag else expression.key  # lag(x, 1) is lag(x)
         key = name, expression.role, expression.run is None
         if key not in self.places:
             self.places[key] = len(self.expressions)
@@ -202,7 +217,7 @@ class _Parser(Expander):
         return self.places[key]
 
     def labels(self, term: Term) -> frozenset[str]:
-        return frozenset(self.expressions[i].label for i in term)
+        return frozenset(self.expressions[i].key for i in term)
 
     def variable(self, kind: str, masked: str) -> Expression:
         source = self.masks.reveal(masked)
@@ -377,7 +392,8 @@ class _Parser(Expander):
         found = self.terms(right)
         terms: list[Term] = []
         offset_terms: list[Term] = []
-        for term in sorted(filter(None, found.values()), key=len):
+        written = list(filter(None, found.values()))
+        for term in written if self.ported else sorted(written, key=len):
             self.check_term(term, response)
             (offset_terms if self.expressions[term[0]].role == OFFSET else terms).append(term)
         intercept = frozenset() in found and not absorbed
@@ -389,6 +405,7 @@ class _Parser(Expander):
                 tuple(self.expressions), intercept, tuple(terms),
                 tuple(term[0] for term in offset_terms), absorbed,
                 tuple(name for name in free if name not in self.named), slopes=slopes,
+                ported=self.ported,
             )
         )  # fmt: skip
 
@@ -405,9 +422,11 @@ class _Parser(Expander):
 
 
 @lru_cache(maxsize=256)
-def parse_formula(text: str, names: tuple[str, ...], reserved: tuple[str, ...] = ()) -> Formula:
+def parse_formula(
+    text: str, names: tuple[str, ...], reserved: tuple[str, ...] = (), ported: bool = False
+) -> Formula:
     """Parse a formula over columns with these names, of which ``.`` skips the `reserved`."""
-    parser = _Parser(text, names)
+    parser = _Parser(text, names, ported)
     try:
         return parser.formula(reserved)
     except (RecursionError, MemoryError) as error:

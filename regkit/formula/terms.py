@@ -1,5 +1,6 @@
 """The algebra of terms. formulaic's own is quadratic in a long sum, and cannot count first."""
 
+import itertools
 import math
 from collections.abc import Iterable
 
@@ -22,8 +23,8 @@ def distinct(terms: Iterable[Term]) -> Terms:
 class Expander:
     """Expands a syntax tree in which v0, v1, ... are the `expressions`."""
 
-    def __init__(self, text: str) -> None:
-        self.text = text
+    def __init__(self, text: str, ported: bool = False) -> None:
+        self.text, self.ported = text, ported
         self.expressions: list[Expression] = []
         self.dot: Terms | None = None
 
@@ -110,7 +111,13 @@ class Expander:
             self.check_size(size, base)
         terms, parts = base, list(base.values())
         for _ in range(degree - 1):
-            terms = distinct(tuple(dict.fromkeys(a + b)) for a in terms.values() for b in parts)
+            pairs = (
+                itertools.product(parts, terms.values())
+                if self.ported
+                else itertools.product(terms.values(), parts)
+            )
+            higher = [tuple(dict.fromkeys(a + b)) for a, b in pairs]
+            terms = distinct([*terms.values(), *higher] if self.ported else higher)
         return terms
 
     def square_refusal(self, base: Terms, written: str, exponent: str) -> RegkitError:

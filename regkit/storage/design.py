@@ -25,9 +25,9 @@ from regkit.storage.values import decode, decoded, encode, fields
 _Terms = tuple[tuple[int, ...], ...]
 _FORMULA = {
     "text": str, "intercept": bool, "terms": _Terms, "offsets": tuple[int, ...], "absorbed": _Terms,
-    "row_numbers": tuple[str, ...], "slopes": _Terms,
+    "row_numbers": tuple[str, ...], "slopes": _Terms, "ported": bool,
 }  # fmt: skip
-_OPTIONAL = dict.fromkeys(("row_numbers", "slopes"), encode(()))
+_OPTIONAL = dict.fromkeys(("row_numbers", "slopes"), encode(())) | {"ported": False}
 _VARIABLE = {
     "facts": dict[str, object], "levels": list[columns.Level] | None,
     "fields": tuple[str, ...] | None, "spans": bool, "zones": dict[str, str],
@@ -80,6 +80,8 @@ def saved_design(design: Design) -> dict[str, Any]:
             written = {"column": expression.direct, "role": expression.role}
         else:
             written = {"code": expression.source, "columns": expression.sources}  # type: ignore[dict-item]
+        if expression.label != expression.key:  # version 1 has only canonical labels
+            written["as_written"] = True  # type: ignore[assignment]
         variables.append(written | fields(variable, [*_VARIABLE]))
     for name, value in copy.copy(design.scope).items():  # a copy has only the keys in use
         try:
@@ -112,7 +114,7 @@ def _is_zone(name: str) -> bool:
 def _loaded_variable(item: Mapping[str, Any]) -> Variable:
     if "code" in item:
         code, names = _checked(item, _CODE).values()
-        expression = compile_expression(code, tuple(names))
+        expression = compile_expression(code, tuple(names), item.get("as_written") is True)
     else:
         expression = lookup(*_checked(item, _COLUMN).values())
         if expression.role not in (None, CATEGORICAL):
