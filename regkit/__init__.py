@@ -9,7 +9,7 @@ Examples
 3
 """
 
-from regkit.api import compare, cross_validate, load, plot_coefficients, rank, table
+from regkit.api import anova_lm, compare, cross_validate, load, plot_coefficients, rank, table
 from regkit.errors import RegkitError, RegkitWarning
 from regkit.estimators.error_structure import AR1
 from regkit.estimators.newton import minimise
@@ -17,13 +17,27 @@ from regkit.fit import Fit, Sampling
 from regkit.linalg.factor import Factor
 from regkit.links import Link
 from regkit.models.base import Estimator
-from regkit.models.classes import MNLogit, OrderedLogit, OrderedProbit, mnlogit
+from regkit.models.classes import MNLogit, OrderedLogit, OrderedProbit
 from regkit.models.each import fit_each
 from regkit.models.glm import GLM, Logit, NegativeBinomial, Poisson, Probit
 from regkit.models.instrumental import IV
 from regkit.models.least_squares import GLS, OLS, WLS
-from regkit.models.mixed import MixedLM, mixedlm
+from regkit.models.mixed import MixedLM
 from regkit.models.penalised import ElasticNet, Lasso, Ridge
+from regkit.models.ported import (
+    glm,
+    gls,
+    logit,
+    mixedlm,
+    mnlogit,
+    negativebinomial,
+    ols,
+    poisson,
+    probit,
+    quantreg,
+    rlm,
+    wls,
+)
 from regkit.models.robust import RLM, QuantReg
 from regkit.models.searches import best_subset, stepwise
 from regkit.results.base import Result
@@ -31,8 +45,6 @@ from regkit.sample.protocol import Sample
 from regkit.testing import check_estimator
 
 __version__ = "0.1.0"
-
-ols, wls, gls = OLS, WLS, GLS
 
 __all__ = [
     "AR1",
@@ -63,19 +75,27 @@ __all__ = [
     "Ridge",
     "Sample",
     "Sampling",
+    "anova_lm",
     "best_subset",
     "check_estimator",
     "compare",
     "cross_validate",
     "fit_each",
+    "glm",
     "gls",
     "load",
+    "logit",
     "minimise",
     "mixedlm",
     "mnlogit",
+    "negativebinomial",
     "ols",
     "plot_coefficients",
+    "poisson",
+    "probit",
+    "quantreg",
     "rank",
+    "rlm",
     "stepwise",
     "table",
     "wls",

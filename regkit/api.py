@@ -6,10 +6,11 @@ from typing import Any
 
 import pandas as pd
 
-from regkit.errors import RegkitError, checking_keywords, warn
+from regkit.errors import RegkitError, check_choice, checking_keywords, warn
 from regkit.fit import Fit
 from regkit.inference.ranking import ranking
 from regkit.inference.validation import validate
+from regkit.linear import ported_anova
 from regkit.models.base import Estimator
 from regkit.models.each import Fits
 from regkit.report.checks import Validation
@@ -299,3 +300,47 @@ def load(path: str | os.PathLike[str], *, functions: Mapping[str, Any] | None = 
     True
     """
     return result_of(files.load(path, functions or {}))
+
+
+def anova_lm(
+    *results: Any,
+    typ: int | str = 1,
+    robust: str | None = None,
+    test: str = "F",
+    scale: float | None = None,
+) -> pd.DataFrame:
+    """statsmodels' ANOVA table, of one least-squares result by term or of several nested ones.
+
+    Parameters
+    ----------
+    *results : Result
+        If several, from the smallest model to the largest.
+    typ : {1, 2, 3}
+        Unlike ``result.anova(3)``, type 3 keeps the formula's contrasts and tests the intercept.
+        With interactions, it tests average effects only under ``C(g, Sum)``.
+    robust : {"hc0", "hc1", "hc2", "hc3"}, optional
+        For types 2 and 3, which otherwise follow the fit's covariance.
+    test : {"F"}
+    scale : float, optional
+        For several results, the error variance; by default the last one's.
+
+    Examples
+    --------
+    >>> rk.anova_lm(rk.ols("wage ~ educ + job", data).fit()).index.tolist()
+    ['job', 'educ', 'Residual']
+    >>> rk.anova_lm(small, full)["df_diff"].tolist()
+    [0.0, 3.0]
+    """
+    check_choice("test", test, ("F",))
+    if not results or not all(hasattr(type(result), "compare_lr_test") for result in results):
+        raise RegkitError(
+            "anova_lm takes results of OLS, WLS or GLS. For others, use anova() or rk.compare."
+        )
+    fits = [result._verified for result in results]
+    if len(fits) == 1:
+        return ported_anova.by_term(fits[0], typ, robust)
+    if typ not in (1, "I") or robust:
+        raise RegkitError("typ and robust are for one result. Leave them out, or use rk.compare.")
+    if scale is not None and not 0 < scale < float("inf"):
+        raise RegkitError(f"scale is an error variance, so it must be positive; got {scale}.")
+    return ported_anova.by_model(fits, scale)

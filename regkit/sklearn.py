@@ -20,6 +20,7 @@ from regkit.formula.logged import logged_response
 from regkit.formula.parsing import response_of
 from regkit.models.least_squares import OLS, WLS
 from regkit.models.penalised import ElasticNet, Ridge
+from regkit.models.ported import ols, wls
 from regkit.results.base import Result
 
 __all__ = ["FormulaRegressor"]
@@ -133,9 +134,9 @@ class FormulaRegressor(RegressorMixin, BaseEstimator):
         settings = {"context": {}, **(self.options or {}), **given}
         default = ElasticNet if "l1_ratio" in given else Ridge if "alpha" in given else OLS
         estimator = self.estimator or default
-        model = (WLS if estimator is OLS and "weights" in settings else estimator)(
-            self.formula, table, **settings
-        )
+        if estimator in (OLS, ols) and "weights" in settings:
+            estimator = WLS if estimator is OLS else wls
+        model = estimator(self.formula, table, **settings)
         result: Any = model if isinstance(model, Result) else model.fit()
         transformed = result._fit.design.formula.expressions[0].direct is None
         if transformed and logged_response(result._fit.design) is None:

@@ -32,9 +32,9 @@ _TOKEN = re.compile(r"(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|[-+*/()=,]")
 _WORD = re.compile(r"[^\s+*/=,-]+")
 
 
-def _as_python(text: str, names: Sequence[str]) -> str:
+def _as_python(text: str, names: Sequence[str], canonical: Sequence[str]) -> str:
     """The equations with each coefficient as ``b<position>``. Spacing in a name does not matter."""
-    places = {"".join(name.split()): j for j, name in enumerate(names)}
+    places = {"".join(n.split()): j for own in (canonical, names) for j, n in enumerate(own)}
     places.update({"".join(f"`{n.strip('`')}`".split()): j for j, n in enumerate(names)})
     places.update({name: j for j, name in enumerate(names)})
     lengths = sorted({len(name) for name in places}, reverse=True)
@@ -93,9 +93,9 @@ def _linear(node: ast.expr, width: int) -> Array:
     raise SyntaxError
 
 
-def _equations(text: str, names: Sequence[str]) -> list[Array]:
+def _equations(text: str, names: Sequence[str], canonical: Sequence[str]) -> list[Array]:
     try:
-        tree = ast.parse(_as_python(text, names), mode="eval").body
+        tree = ast.parse(_as_python(text, names, canonical), mode="eval").body
         rows: list[Array] = []
         for node in tree.elts if isinstance(tree, ast.Tuple) else [tree]:
             parts = (
@@ -126,9 +126,10 @@ def read_hypothesis(fit: Fit, given: Any) -> Hypothesis:
     names, aliased = fit.names, np.flatnonzero(np.isnan(fit.params))
     texts = [given] if isinstance(given, str) else given
     if isinstance(texts, list | tuple) and texts and all(isinstance(text, str) for text in texts):
-        rows = np.array([row for text in texts for row in _equations(text, names)]).reshape(
-            -1, len(names) + 1
-        )
+        canonical = list(map(fit.design.formula.canonical, names, fit.owners.tolist()))
+        rows = np.array(
+            [row for text in texts for row in _equations(text, names, canonical)]
+        ).reshape(-1, len(names) + 1)
         matrix, values = rows[:, :-1], -rows[:, -1]
     else:
         is_pair = isinstance(given, tuple) and len(given) == 2 and np.ndim(given[0]) > 0

@@ -31,7 +31,7 @@ class SameSpan(RegkitError):
 
 
 def _labels(fit: Fit, terms: Sequence[Sequence[int]]) -> set[frozenset[str]]:
-    return {frozenset(fit.design.formula.expressions[i].label for i in term) for term in terms}
+    return {frozenset(fit.design.formula.expressions[i].key for i in term) for term in terms}
 
 
 def _same_effects(small: Fit, large: Fit) -> bool:
@@ -55,10 +55,10 @@ def _shares_columns(small: Fit, large: Fit) -> bool:
         return False
     a, b = small.sample(_PURPOSE), large.sample(_PURPOSE)
     places = {
-        (v.expression.label, v.expression.role): i for i, v in enumerate(large.design.variables)
+        (v.expression.key, v.expression.role): i for i, v in enumerate(large.design.variables)
     }
     for i, variable in enumerate(small.design.variables[1:], 1):
-        j = places.get((variable.expression.label, variable.expression.role))
+        j = places.get((variable.expression.key, variable.expression.role))
         if j is None or variable.levels != large.design.variables[j].levels:
             return False
         if not same_values(a, i, b, j):

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -61,6 +61,8 @@ class Estimator:
     0.0
     """
 
+    _orders_as_statsmodels: ClassVar[bool] = False
+
     def __init__(
         self,
         formula: str,
@@ -86,7 +88,10 @@ class Estimator:
         if subset is not None:
             table, name = attach_subset(table, subset)
             filters.append((name, "outside the subset"))
-        reader = Reader(*bind(table, formula, context, self), filters=tuple(filters))
+        reader = Reader(
+            *bind(table, formula, context, self, self._orders_as_statsmodels),
+            filters=tuple(filters),
+        )
         for role, value in given.items():
             if value is not None and not isinstance(value, str):
                 table, given[role] = attach_weights(table, value, role, reader)
@@ -236,7 +241,10 @@ class Estimator:
         table: Any = model._table
         if text is not None:
             formula, scope = bind(
-                table, updated(fit.design.formula, text), {**caller_names(), **reader.scope}
+                table,
+                updated(fit.design.formula, text),
+                {**caller_names(), **reader.scope},
+                ported=self._orders_as_statsmodels,
             )
             reader = replace(reader, formula=formula, scope=scope)
         if drop:

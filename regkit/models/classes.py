@@ -172,16 +172,3 @@ class MNLogit(ClassModel):
     """
 
     _link, _method = Multinomial, "MNLogit"
-
-
-class mnlogit(MNLogit):
-    """`MNLogit` for ported statsmodels code: the columns of ``params`` are numbered from 0.
-
-    Examples
-    --------
-    >>> rk.mnlogit("job ~ wage", data).fit().params.columns.tolist()
-    [0, 1]
-    """
-
-    def estimate(self, sample: Sample) -> Fit:
-        return replace(super().estimate(sample), numbered=True)  # type: ignore[call-arg]

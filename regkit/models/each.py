@@ -35,7 +35,7 @@ class Fits(dict[Any, Result]):
             key: result._fit.design.formula.expressions[0]
             for key, result in zip(keys, self.values())
         }
-        distinct = len({response.label for response in own.values()}) == len(own)
+        distinct = len({response.key for response in own.values()}) == len(own)
         short = {
             key: key if "~" not in key else labels.variable(response) if distinct else f"({n})"
             for n, (key, response) in enumerate(own.items(), 1)

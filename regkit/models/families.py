@@ -94,7 +94,7 @@ def _kinds_of_shares(name: str, table: Table) -> Array:
 
 def _with_offset(formula: Formula, source: str, name: str) -> Formula:
     offset = compile_expression(source, (name,))
-    if any(formula.expressions[i].label == offset.label for i in formula.offsets):
+    if any(formula.expressions[i].key == offset.key for i in formula.offsets):
         return formula
     return replace(
         formula,

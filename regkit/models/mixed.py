@@ -1,6 +1,5 @@
 """Linear mixed models."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any
@@ -142,50 +141,3 @@ def _extends(formula: Formula, text: str) -> bool:
 
 def _compact(term: RandomTerm) -> str:
     return "".join(str(term).split())
-
-
-@checking_keywords
-def mixedlm(
-    formula: str,
-    data: Any,
-    groups: Any = None,
-    re_formula: str | None = None,
-    vc_formula: Mapping[str, str] | None = None,
-    **options: Any,
-) -> MixedLM:
-    """`MixedLM` with statsmodels' arguments, and its name for the random intercept.
-
-    Parameters
-    ----------
-    formula : str
-        The fixed part.
-    data : DataFrame
-    groups : str, Series or array
-    re_formula : str, optional
-        The effects that vary by group, such as ``"~x"``; by default, the intercept.
-    vc_formula : dict, optional
-        Factors nested in the groups, each as ``"0 + C(b)"``. With these, the groups have an
-        intercept only if `re_formula` says so.
-    **options
-        As for `MixedLM`.
-
-    Examples
-    --------
-    >>> rk.mixedlm("wage ~ educ", data, groups="firm", re_formula="~educ").fit().cov_re.shape
-    (2, 2)
-    """
-    table, terms = open_data(formula, data), []
-    if groups is not None:
-        table, name = table.attach(groups, "groups")
-        if re_formula is not None or not vc_formula:
-            terms.append(RandomTerm((re_formula or "1").strip().removeprefix("~").strip(), (name,)))
-        for text in (vc_formula or {}).values():
-            if not (inner := re.fullmatch(r"\s*~?\s*0\s*\+\s*C\(([^(),]+)\)\s*", text)):
-                raise RegkitError(
-                    f"vc_formula takes factors, as in '0 + C(b)'; got {text!r}. Write other terms "
-                    "for rk.MixedLM, as in 'y ~ x + (0 + x | g)'."
-                )
-            terms.append(RandomTerm("1", (name, inner[1].strip().strip("`"))))
-    elif re_formula is not None or vc_formula:
-        raise RegkitError("Random effects need their groups, as in groups='school'.")
-    return MixedLM(joined(formula, terms), table, **options)._replaced(_ported=True)

@@ -34,10 +34,10 @@ class Labels:
         return self._given.get(_squeezed(name), name)
 
     def variable(self, variable: Expression) -> str:
-        for name in (variable.label, variable.direct):
+        for name in (variable.label, variable.key, variable.direct):
             if name is not None and _squeezed(name) in self._given:
                 return self.get(name)
-        if (power := _POWER.fullmatch(variable.label)) and _squeezed(power[1]) in self._given:
+        if (power := _POWER.fullmatch(variable.key)) and _squeezed(power[1]) in self._given:
             return self.get(power[1]) + "²³"[int(power[2]) - 2]
 
         def column(match: re.Match[str]) -> str:
@@ -83,10 +83,13 @@ class Coefficients:
                 variables = [
                     formula.expressions[i] for i in (formula.terms[owner] if owner >= 0 else ())
                 ]
-                own.append(first := spellings.setdefault(frozenset(_parts(name, variables)), name))
-                self.spelt[name], labels = first, [variable.label for variable in variables]
+                parts = frozenset(formula.canonical(p, owner) for p in _parts(name, variables))
+                own.append(first := spellings.setdefault(parts, name))
+                names = name, formula.canonical(name, owner)
+                self.spelt |= dict.fromkeys(names, first)
+                terms = [v.label for v in variables], [v.key for v in variables]
                 self.variables.setdefault(first, variables)
-                for key in {name, ":".join(labels), ":".join(labels[::-1])} - {""}:
+                for key in {*names, *(":".join(t[::s]) for t in terms for s in (1, -1))} - {""}:
                     self.groups.setdefault(key, {})[first] = None
             self.names.append(own)
 

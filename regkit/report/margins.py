@@ -26,7 +26,13 @@ class Margins(Renderable):
     ['exper']
     """
 
-    def __init__(self, fit: Fit, effects: Callable[..., pd.DataFrame]) -> None:
+    def __init__(
+        self,
+        fit: Fit,
+        effects: Callable[..., pd.DataFrame],
+        title: str = "Average marginal effects",
+    ) -> None:
+        self._title = title
         self._effects, self._frames = effects, {0.05: effects()}
         self._details = [short_formula(fit), covariance_line(fit)]
         columns = self._frames[0.05].to_numpy(copy=True).T
@@ -54,7 +60,7 @@ class Margins(Renderable):
         ]
         ends = percent(alpha / 2), percent(1 - alpha / 2)
         header = ["", "dy/dx", "Std. error", "z", "p-value", *ends]
-        return Document("Average marginal effects", self._details, [Table(header, rows, "l...r..")])
+        return Document(self._title, self._details, [Table(header, rows, "l...r..")])
 
     def document(self) -> Document:
         return self.summary()

@@ -143,7 +143,7 @@ class IVResult(InferenceResult):
             test, found = anderson_rubin.robust(self._reduced_form, centre, first, alpha)
         return AndersonRubin(fit, null, test, found, alpha)
 
-    def summary(self, alpha: float = 0.05, *, exponentiate: bool = False) -> Document:
+    def summary(self, alpha: float = 0.05, **options: Any) -> Document:
         """The coefficients, then the tests of the instruments; if those are weak, the
         Anderson-Rubin set.
 
@@ -154,7 +154,7 @@ class IVResult(InferenceResult):
         'First-stage F, educ'
         """
         return with_instruments(
-            super().summary(alpha, exponentiate=exponentiate),
+            super().summary(alpha, **options),
             self._fit,
             self._tests,
             alpha,

@@ -7,6 +7,7 @@ import pandas as pd
 
 from regkit.errors import RegkitError
 from regkit.fit import Fit
+from regkit.inference.column_effects import column_effects
 from regkit.inference.terms import Refitting, add_table, anova, drop_table
 from regkit.report.margins import Margins
 from regkit.results.base import listed
@@ -79,19 +80,27 @@ class LikelihoodTests(InferenceResult):
         wider = self.model._changed(self._fit, formula, [], [])._read()
         return add_table(self._fit, wider, self._refitting)
 
-    def get_margeff(self, at: str = "overall", method: str = "dydx", dummy: bool = True) -> Margins:
+    def get_margeff(
+        self, at: str = "overall", method: str = "dydx", dummy: bool | None = None
+    ) -> Margins:
         """`marginal_effects` under statsmodels' name: one for each column of the data.
 
         Parameters
         ----------
         at, method, dummy
-            Only "overall" and "dydx". A category's effect is always a difference.
+            Only "overall" and "dydx". A category's effect is always a difference. But the
+            lower-case models follow statsmodels: an effect for each coefficient, `at` "overall",
+            "mean" or "median", and differences only with `dummy`.
 
         Examples
         --------
         >>> rk.Logit("I(wage > 12) ~ educ", data).fit().get_margeff().margeff.shape
         (1,)
         """
+        if self._fit.design.formula.ported and method == "dydx" and not self._fit.link.outcomes:
+            found, index = column_effects(self._verified, self.model.exog, at, bool(dummy))
+            title = "Average marginal effects" if at == "overall" else f"Effects at the {at}"
+            return Margins(self._fit, lambda alpha=0.05: found.frame(alpha, index), title)
         if (at, method) != ("overall", "dydx"):
             raise RegkitError(
                 "get_margeff gives average effects only (at='overall', method='dydx'). For those "

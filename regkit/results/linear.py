@@ -25,6 +25,7 @@ from regkit.results import time
 from regkit.results.base import Result, listed
 from regkit.results.inference import InferenceResult
 from regkit.results.members import measure, of_fit, only_if
+from regkit.results.ported import outlier_table
 from regkit.runtime import cached_property
 
 
@@ -286,8 +287,25 @@ class LeastSquaresResult(InferenceResult, LinearResult):
         """
         return Influence(self._verified)
 
-    def outlier_test(self) -> pd.DataFrame:
+    def outlier_test(
+        self,
+        method: str = "bonf",
+        alpha: float = 0.05,
+        *,
+        order: bool = False,
+        cutoff: float | None = None,
+    ) -> pd.DataFrame:
         """Each row's studentised residual, with its plain and Bonferroni p-values.
+
+        Parameters
+        ----------
+        method : {"bonf", "sidak", "holm", "holm-sidak", "fdr_bh", "fdr_by"}
+        alpha : float
+            For code from statsmodels. It changes nothing there either.
+        order : bool
+            Put the largest residuals first.
+        cutoff : float, optional
+            Keep only the rows whose corrected p-value is below this.
 
         Examples
         --------
@@ -296,9 +314,10 @@ class LeastSquaresResult(InferenceResult, LinearResult):
         """
         influence = Influence(self._verified)
         columns = [influence.resid_studentized_external, *influence.outlier_pvalues()]
-        return pd.DataFrame(
+        table = pd.DataFrame(
             dict(zip(["student_resid", "unadj_p", "bonf(p)"], columns)), influence.index
         )
+        return outlier_table(table, method, alpha, order, cutoff)
 
     def plot_added_variable(self, coefficient: str, *, ax: Any = None) -> Any:
         """The response against one column, both less what the other columns explain.

@@ -209,7 +209,7 @@ class MixedResult(InferenceResult):
         fit = replace(self._fit, population=population, saved_errors=self._fit.effect_errors)
         return Prediction(fit, exog, weights)
 
-    def summary(self, alpha: float = 0.05, *, exponentiate: bool = False) -> Document:
+    def summary(self, alpha: float = 0.05, **options: Any) -> Document:
         """The fit's statistics, the fixed effects, the variances, and notes.
 
         Examples
@@ -217,7 +217,7 @@ class MixedResult(InferenceResult):
         >>> rk.MixedLM("wage ~ educ + (1 | job)", data).fit().summary().tables[2].data[0]
         ['Groups', 'Random effect', 'Variance', 'Std. dev.']
         """
-        return mixed_summary(self._fit, super().summary(alpha, exponentiate=exponentiate))
+        return mixed_summary(self._fit, super().summary(alpha, **options))
 
     def _row_measures(self, fit: Any) -> dict[str, Array]:
         scaled, leverage = standardised_residuals(fit)

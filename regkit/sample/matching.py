@@ -58,7 +58,7 @@ def matching_order(a: Sample, b: Sample) -> Array | None:
     ):
         if not a.uses_same_rows(b):
             raise _rows_differ(a, b)
-        if a.design.response == b.design.response:
+        if a.design.formula.expressions[0].key == b.design.formula.expressions[0].key:
             return None
     else:
         raise RegkitError("To be compared, models of Dask data must be fitted on the same frame.")

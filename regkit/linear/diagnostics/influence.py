@@ -131,6 +131,46 @@ class Influence:
         changes *= self._residuals / self._left / np.sqrt(self._deleted_scale)
         return changes.T
 
+    @property
+    def dfbeta(self) -> Array:
+        """The change in each coefficient, in its own units."""
+        norms = np.sqrt(squared_norms(self._fit.root.loadings))
+        return self.dfbetas * np.outer(np.sqrt(self._deleted_scale), norms)
+
+    @property
+    def resid_press(self) -> Array:
+        """Each row's residual from the fit without it."""
+        return self._residuals / self._left
+
+    @property
+    def cov_ratio(self) -> Array:
+        """The determinant of the coefficients' covariance without each row, over that with it."""
+        return (self._deleted_scale / self._scale) ** self._fit.df / self._left
+
+    @property
+    def dffits_internal(self) -> tuple[Array, float]:
+        values = self.resid_studentized_internal * np.sqrt(self.hat_matrix_diag / self._left)
+        return values, self.dffits[1]
+
+    # statsmodels' other names.
+    resid = property(lambda self: self._residuals.copy())
+    resid_studentized = property(lambda self: self.resid_studentized_internal)
+    sigma2_not_obsi = property(lambda self: self._deleted_scale.copy())
+    ess_press = property(lambda self: float(self.resid_press @ self.resid_press))
+    hat_diag_factor = property(lambda self: self.hat_matrix_diag / self._left)
+    influence = property(lambda self: self._residuals * self.hat_diag_factor)
+    resid_var = property(lambda self: self._scale * self._left)
+    resid_std = property(lambda self: np.sqrt(self.resid_var))
+    params_not_obsi = property(lambda self: self._fit.params - self.dfbeta)
+
+    def summary_table(self) -> pd.DataFrame:
+        """The measures that statsmodels prints under this name, as a frame."""
+        response = self._fit.rows.response
+        table = self.summary_frame().iloc[:, -6:]
+        table.insert(0, "fitted", response - self._fit.residuals())
+        table.insert(0, "endog", response)
+        return table
+
     def summary_frame(self) -> pd.DataFrame:
         """All measures, on the data's index."""
         internal = self.resid_studentized_internal
@@ -139,7 +179,7 @@ class Influence:
             cooks_d=self.distances,
             standard_resid=internal,
             hat_diag=self.hat_matrix_diag,
-            dffits_internal=internal * np.sqrt(self.hat_matrix_diag / self._left),
+            dffits_internal=self.dffits_internal[0],
             student_resid=self.resid_studentized_external,
             dffits=self.dffits[0],
         )
