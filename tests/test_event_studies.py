@@ -135,3 +135,9 @@ def test_poisson(panel):
         # fixest multiplies by (n - 1) / (n - k), where k counts the years but not the firms.
         factor = (result.nobs - 1) / (result.nobs - len(result.params) - 8)
         assert_allclose(found["std_error"] * factor**0.5, expected["error"], rtol=1e-5)
+
+
+def test_marginal_effects_point_to_the_event_study(panel):
+    result = rk.OLS("y ~ x + sunab(cohort, year)", panel).fit()
+    with pytest.warns(rk.RegkitWarning, match="event_study"):
+        assert result.marginal_effects().index.tolist() == ["x"]

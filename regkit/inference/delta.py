@@ -1,16 +1,24 @@
 """Functions of the coefficients, with their errors by the delta method."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from regkit.arrays import Array
+from regkit.data.columns import DATE, DURATION, FLAG, NUMBER, kind_of
 from regkit.errors import RegkitError, listing, suggestion, warn
 from regkit.fit import Fit
+from regkit.inference.fixed_effects import equations_of, variance_by_effects
 from regkit.inference.prediction import null_direction
 from regkit.inference.wald import Estimates, combinations
 from regkit.linalg.factor import squared_norms
+from regkit.sample.profiles import regressor_columns
+
+# Gradients of so many cells, with this share filled, are multiplied as a sparse matrix.
+_LARGE, _SPARSE = 100_000, 0.02
 
 
 def estimated(fit: Fit, values: Array, gradients: Array, index: pd.Index) -> Estimates:
@@ -29,15 +37,55 @@ def estimated(fit: Fit, values: Array, gradients: Array, index: pd.Index) -> Est
             "empty cells or separation; the estimate is NaN."
         )
     values = np.where(unknown, np.nan, values)
+    if gradients.size > _LARGE and np.count_nonzero(gradients) < _SPARSE * gradients.size:
+        gradients = sparse.csr_array(gradients)
     return combinations(fit, values, gradients @ fit.root.basis)
 
 
-def estimate_frame(
-    fit: Fit, values: Array, gradients: Array, index: pd.Index, alpha: float
-) -> pd.DataFrame:
-    if fit.covariance is None:
-        return pd.DataFrame({"estimate": values}, index)
-    return estimated(fit, values, gradients, index).frame(alpha, index)
+@dataclass(frozen=True)
+class Quantities:
+    """Values with their gradients: in the coefficients, while any absorbed effects move against
+    those; and in the effects, while the coefficients are held."""
+
+    fit: Fit
+    values: Array
+    gradients: Array
+    index: pd.Index
+    by_effects: Array | None = None
+
+    @classmethod
+    def of_raw(
+        cls, fit: Fit, values: Array, raw: Array, index: pd.Index, by_effects: Array
+    ) -> "Quantities":
+        """From gradients in the raw columns of each index, while the effects are held."""
+        width = fit.predictor.indexes
+        if by_effects.size:
+            raw = raw - by_effects @ np.concatenate(fit.sample("This").level_effects)
+        gradients = fit.design.coding.columns(raw.reshape(len(raw) * width, -1))[:, :-1]
+        gradients = fit.to_parameters(gradients.reshape(len(raw), width, gradients.shape[1]))
+        # A robust covariance cannot measure the effects' variance from their own few rows.
+        counted = by_effects.size and fit.covariance and fit.covariance.inner is None
+        return cls(fit, values, gradients, index, by_effects if counted else None)
+
+    def effect_covariance(self, rows: Array) -> Array | None:
+        """What the absorbed effects add to the covariance of some of the values."""
+        if self.by_effects is None:
+            return None
+        equations, own = equations_of(self.fit), self.by_effects[rows]
+        solved = equations.effects(np.split(own.T, np.cumsum(equations.widths)[:-1]))
+        return self.fit.dispersion * own @ np.concatenate(solved)
+
+    def estimates(self) -> Estimates:
+        found = estimated(self.fit, self.values, self.gradients, self.index)
+        if self.by_effects is None:
+            return found
+        further = variance_by_effects(self.fit, self.by_effects).clip(0)
+        return replace(found, errors=np.sqrt(found.errors**2 + further))
+
+    def frame(self, alpha: float) -> pd.DataFrame:
+        if self.fit.covariance is None:
+            return pd.DataFrame({"estimate": self.values}, self.index)
+        return self.estimates().frame(alpha, self.index)
 
 
 def through_link(fit: Fit, index: Array, columns: Array) -> tuple[Array, Array]:
@@ -83,3 +131,37 @@ def check_columns(fit: Fit, names: str | Sequence[str], known: Sequence[str]) ->
                 f"No regressor uses a column {name!r}. {suggestion(str(name), known)}"
             )
     return names
+
+
+def _typed(name: str, kind: str, values: pd.Series) -> pd.Series:
+    own = kind_of(values)
+    try:
+        if kind == DATE and own != NUMBER:
+            return pd.to_datetime(values)
+        if kind == DURATION:
+            return pd.to_timedelta(values, unit="D" if own == NUMBER else None)
+        if kind == FLAG and values.isin([0, 1, False, True]).all():
+            return values.astype(bool)
+        if kind not in (DATE, FLAG) and (kind != NUMBER or own in (NUMBER, FLAG)):
+            return values
+    except (TypeError, ValueError):
+        pass
+    raise RegkitError(f"{name!r} is a {kind} column, so it cannot be set to {listing(values)}.")
+
+
+def given_values(fit: Fit, given: Mapping[str, object] | None, role: str) -> dict[str, pd.Series]:
+    """The values that the user chose for some of the regressors' columns."""
+    if given is None:
+        return {}
+    if not isinstance(given, Mapping):
+        raise RegkitError(f"{role} takes columns and their values, as in {{'educ': [12, 16]}}.")
+    found, known = {}, list(regressor_columns(fit.design))
+    for key, own in given.items():
+        (name,) = check_columns(fit, [key], known)
+        values = pd.Series(list(own) if pd.api.types.is_list_like(own) else [own])  # type: ignore[call-overload]
+        if values.empty or values.isna().any():
+            raise RegkitError(
+                f"{role} must give {name!r} one or more values, none of them missing."
+            )
+        found[name] = _typed(name, fit.design.kinds[name], values)
+    return found

@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,11 +10,11 @@ from scipy import sparse
 
 from regkit import limits
 from regkit.arrays import Array
-from regkit.data.columns import DATE, plain_level
+from regkit.data.columns import plain_level
 from regkit.data.table import DictTable
 from regkit.errors import RegkitError
 from regkit.fit import Fit
-from regkit.inference.delta import check_columns
+from regkit.inference.delta import check_columns, given_values
 from regkit.inference.prediction import disputed
 from regkit.sample.predictor import Predictor
 from regkit.sample.profiles import is_categorical, observed_pairs, profiles, regressor_columns
@@ -28,27 +27,21 @@ class Grid:
     A column that `at` gives several values is kept apart too, ahead of those.
     """
 
-    def __init__(self, fit: Fit, by: str | Sequence[str], at: Mapping[str, Any] | None) -> None:
+    def __init__(self, fit: Fit, by: str | Sequence[str], at: Mapping[str, object] | None) -> None:
         self.fit, design, sample = fit, fit.design, fit.sample("Computing adjusted means")
         users = regressor_columns(design)
         by = check_columns(fit, by, list(users))
         if not by:
             raise RegkitError("Name at least one column whose levels to show.")
-        check_columns(fit, [name for name in at or {} if name not in users], list(users))
-        given = {
-            str(name).strip("`") if name not in users else name: pd.Series(
-                list(values) if pd.api.types.is_list_like(values) else [values]
-            )
-            for name, values in (at or {}).items()
-        }
+        given = given_values(fit, at, "at")
         self.sets = [name for name in given if name not in by and len(given[name]) > 1]
         self.by, self.profiles = [*self.sets, *by], profiles(sample, design.formula.predictors)
         self.values: dict[str, pd.Series] = {}
-        self.labels: dict[str, list[Any]] = {}
+        self.labels: dict[str, Sequence[object]] = {}
         for name, profile in self.profiles.items():
             labels = None
             if name in given:
-                values = pd.to_datetime(given[name]) if design.kinds[name] == DATE else given[name]
+                values = given[name]
             elif name not in users:  # an absorbed effect, which no contrast depends on
                 values = profile.examples.iloc[:1]
             elif is_categorical(design, name):
@@ -61,10 +54,6 @@ class Grid:
                 )
             else:
                 values = pd.Series([profile.centre(design.kinds[name])])
-            if values.empty or values.isna().any():
-                raise RegkitError(
-                    f"at must give {name!r} one or more values, none of them missing."
-                )
             self.values[name], self.labels[name] = values, labels or values.tolist()
         index = pd.MultiIndex.from_product([self.labels[name] for name in self.by], names=self.by)
         self.index = index if len(self.by) > 1 else index.get_level_values(0)
@@ -133,7 +122,7 @@ class Grid:
             names |= linked
         return tuple(sorted(n for n in names if n not in self.by and len(self.values[n]) > 1))
 
-    def _rows(self, others: Sequence[str]) -> tuple[Rows, Any]:
+    def _rows(self, others: Sequence[str]) -> tuple[Rows, sparse.csr_array]:
         names = [*self.by, *others]
         sizes = [len(self.values[name]) for name in names]
         count = math.prod(sizes)

@@ -1,187 +1,196 @@
 """Average marginal effects: slopes and contrasts of the mean, averaged over the rows."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+import itertools
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
-from typing import Any
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
+from regkit import limits
 from regkit.arrays import Array
-from regkit.data.columns import Column, plain_levels
-from regkit.errors import RegkitError, warn
+from regkit.data.columns import CATEGORY, Level, plain_levels, sort_order
+from regkit.errors import RegkitError, check_choice, listing, warn
 from regkit.fit import Fit
-from regkit.formula.design import Design
-from regkit.inference.averages import Sums, raw_columns
-from regkit.inference.delta import absorbed_columns, check_columns, estimate_frame, with_outcomes
-from regkit.sample.derivatives import derivatives, evaluated_with, is_analytic
-from regkit.sample.profiles import Profile, is_categorical, profiles, regressor_columns
+from regkit.formula.logged import logged_response
+from regkit.inference.averages import Sums
+from regkit.inference.delta import (
+    Quantities,
+    absorbed_columns,
+    check_columns,
+    given_values,
+    with_outcomes,
+)
+from regkit.inference.effect_plans import Effect, constant_column, contrast, effects_of
+from regkit.sample.groups import GroupSums
+from regkit.sample.labels import group_codes
+from regkit.sample.profiles import regressor_columns
 from regkit.sample.rows import Rows
-from regkit.sample.solving import reference_level
 
-# A step function with more values than this is not shown as contrasts.
-_MOST_STEPS = 12
-
-
-def _stands_alone(design: Design, users: Sequence[int]) -> bool:
-    """Whether the users are one variable that is a term of its own and in no other."""
-    return len(users) == 1 and [t for t in design.formula.terms if users[0] in t] == [(users[0],)]
-
-
-Quantity = Callable[[Sums], Array]
+Names = str | Sequence[str] | None
+Settings = Mapping[str, object] | None
 
 
 @dataclass(frozen=True)
-class _Effect:
-    """A slope, or the mean at each level to be set against that at the `reference`."""
+class _Part:
+    """What some rows add: a line for each group, of its size and then the effects' sums."""
 
-    label: str
-    quantities: Sequence[Quantity]
-    levels: Sequence[Any] = ()
-    reference: int = 0
-    sloping: Sequence[int] = ()  # the variables that must turn out to have a slope
+    sums: GroupSums
+    orders: Sequence[Sequence[Level]]  # of the grouping columns that have their own
+    failed: Mapping[str, RegkitError]
 
-
-def _column_at(name: str, value: pd.Series, users: Sequence[int], sums: Sums) -> Array:
-    everyone = value.iloc[np.zeros(len(sums.rows.table), dtype=np.intp)]
-    return sums.mean(
-        evaluated_with(sums.rows, Column(name, everyone, sums.fit.design.kinds[name]), users)
-    )
+    def __add__(self, other: "_Part") -> "_Part":
+        a, b = self.sums, other.sums
+        sums = a + b if a.levels else GroupSums(a.sums + b.sums, ())
+        pairs = zip(self.orders, other.orders)
+        return _Part(sums, [x if x == y else [] for x, y in pairs], {**self.failed, **other.failed})
 
 
-def _variable_at(i: int, value: float, sums: Sums) -> Array:
-    return sums.mean({i: [np.full(len(sums.rows.table), value)]})
+def _groups(rows: Rows, by: Sequence[str]) -> tuple[Array | None, list[pd.Index]]:
+    codes, levels = None, list[pd.Index]()
+    for name in by:
+        own, labels = group_codes(rows, name, "by column")
+        if codes is None:
+            codes, levels = own.astype(np.intp), [labels]
+        else:
+            codes, pairs = pd.factorize(codes * len(labels) + own)
+            earlier = [part.take(pairs // len(labels)) for part in levels]
+            levels = [*earlier, labels.take(pairs % len(labels))]
+        _check_groups(by, len(levels[0]))
+    return codes, levels
 
 
-def _coded(fit: Fit, label: str, i: int) -> _Effect:
-    levels, quantities = fit.design.variables[i].levels or [], list[Quantity]()
-    if fit.link.is_linear and _stands_alone(fit.design, [i]):
-        quantities += [partial(Sums.column, place=place) for place in raw_columns(fit.design, i)]
-    else:
-        quantities += [partial(_variable_at, i, code) for code in range(len(levels))]
-    return _Effect(label, quantities, levels, reference_level(fit.design, i) or 0)
-
-
-def _step_values(name: str, i: int, rows: Rows) -> set[float]:
-    """The values of a variable that is flat between a few of them; else just infinity."""
-    values = rows.used(rows.values[i][0])
-    for part in (values[:1000], values):
-        if len(found := np.unique(part)) > _MOST_STEPS:
-            return {np.inf}
-    return {np.inf} if rows.used(derivatives(rows, name, [i])[i][0]).any() else set(found.tolist())
-
-
-def _effects_of(
-    fit: Fit, name: str, users: Sequence[int], profile: Callable[[], Profile]
-) -> Iterator[_Effect]:
-    design, variables = fit.design, fit.design.variables
-    direct = [i for i in users if variables[i].expression.direct]
-    if direct == users and len(users) == 1 and variables[users[0]].levels:
-        yield _coded(fit, name, users[0])
-        return
-    numeric = [i for i in users if variables[i].levels is None]
-    rough = [i for i in numeric if i not in direct and not is_analytic(design, variables[i])]
-    categorical = is_categorical(design, name)
-    if categorical or (rough and profile().two_valued):
-        ends = profile().examples if categorical else profile().ends
-        levels, values = (
-            profile().levels(design, name) if categorical else (plain_levels(ends.array), ends)
+def _check_groups(by: Sequence[str], count: int) -> None:
+    if count > limits.SUBGROUPS:
+        raise RegkitError(
+            f"{listing(by)} makes more than {limits.SUBGROUPS:,} groups, the limit. Bin it with "
+            "pd.cut, or choose values with at={...}."
         )
-        named = (reference_level(design, i) for i in direct)
-        quantities = [
-            partial(_column_at, name, values.iloc[[n]], users) for n in range(len(levels))
-        ]
-        yield _Effect(name, quantities, levels, next(filter(None, named), 0))
-        return
-    steps = {}
-    for i in rough:
-        if variables[i].fields is None:
-            found = fit.sample("This").reduce(partial(_step_values, name, i), set.union)
-            if np.inf not in found and 1 < len(found) <= _MOST_STEPS:
-                steps[i] = sorted(found)
-    if (smooth := [i for i in numeric if i not in steps]) == direct and _stands_alone(
-        design, smooth
-    ):
-        yield _Effect(name, [partial(Sums.column, place=raw_columns(design, smooth[0])[0])])
-    elif smooth:
-        yield _Effect(name, [partial(Sums.slope, name=name, users=smooth)], sloping=smooth)
-    for i in users:  # categories made from a number, such as I(x > 4)
-        label = variables[i].expression.label
-        if variables[i].levels:
-            yield _coded(fit, label, i)
-        elif i in steps:
-            quantities = [partial(_variable_at, i, value) for value in steps[i]]
-            yield _Effect(label, quantities, [f"{value:g}" for value in steps[i]])
 
 
-def _summed(effects: dict[str, list[_Effect]], fit: Fit) -> dict[str, list[Array] | RegkitError]:
-    sums, found = Sums(fit, fit.rows), dict[str, list[Array] | RegkitError]()
-    for name, own in effects.items():
-        try:
-            found[name] = [
-                np.array([quantity(sums) for quantity in effect.quantities]) for effect in own
-            ]
-        except RegkitError as error:
-            found[name] = error
-    return found
-
-
-def _added(a: dict[str, Any], b: dict[str, Any]) -> dict[str, Any]:
-    def add(x: Any, y: Any) -> Any:
-        failed = [part for part in (x, y) if isinstance(part, RegkitError)]
-        return failed[0] if failed else list(map(np.add, x, y))
-
-    return {name: add(a[name], b[name]) for name in a}
-
-
-def _rows_of(fit: Fit, name: str, effect: _Effect, sums: Array) -> dict[str, Array]:
-    if effect.levels:
-        base = effect.reference
-        return {
-            f"{effect.label}: {level} - {effect.levels[base]}": sums[n] - sums[base]
-            for n, level in enumerate(effect.levels)
-            if n != base
-        }
-    for i, count in zip(effect.sloping, sums[0, -1]):
-        variable = fit.design.variables[i]
-        if not (count or variable.expression.direct or is_analytic(fit.design, variable)):
-            raise RegkitError(
-                f"{variable.expression.label} is a step in {name!r}, and a step has no slope. "
-                "Compare predictions at chosen values, as with pairwise(at=...)."
+def _summed(
+    effects: Mapping[str, Sequence[Effect]],
+    by: Sequence[str],
+    at: Mapping[str, pd.Series],
+    logged: bool,
+    fit: Fit,
+) -> _Part:
+    (codes, levels), failed = _groups(fit.rows, by), {}
+    labels = {name: sum(len(effect.labels) for effect in own) for name, own in effects.items()}
+    settings = list(itertools.product(*(range(len(values)) for values in at.values())))
+    for number, picks in enumerate(settings):
+        fixed = [constant_column(fit, name, at[name].iloc[[n]]) for name, n in zip(at, picks)]
+        sums = Sums(fit, codes, logged, fixed)
+        if not number:
+            shape = (
+                len(sums.counts),
+                len(settings),
+                sum(labels.values()),
+                sums.outcomes,
+                sums.length,
             )
-    return {effect.label: sums[0, :-1] if effect.sloping else sums[0]}
+            if math.prod(shape) > limits.CELLS / 2:
+                raise RegkitError(
+                    f"{math.prod(shape[:-1]):,} effects are too many for a model of this size. "
+                    "Name fewer columns, groups or values."
+                )
+            lines = np.zeros((shape[0], 1 + math.prod(shape[1:])))
+            lines[:, 0], cells = sums.counts, lines[:, 1:].reshape(shape)
+        for name, start in zip(effects, itertools.accumulate(labels.values(), initial=0)):
+            try:
+                for effect in effects[name]:
+                    found = effect.summed(sums)
+                    cells[:, number, start : (start := start + found.shape[1])] = found
+            except RegkitError as error:
+                failed[name] = error
+    columns = map(fit.rows.table.column, by)
+    orders = [plain_levels(c.coded.levels) if c.kind == CATEGORY else [] for c in columns]
+    return _Part(GroupSums(lines, levels), orders, failed)
 
 
-def marginal_effects(fit: Fit, names: str | Sequence[str] | None, alpha: float) -> pd.DataFrame:
+def _in_order(part: _Part) -> tuple[Array, list[tuple[Level, ...]]]:
+    """The groups' lines and labels, sorted."""
+    if not part.sums.levels:
+        return part.sums.sums, [()]
+    labels, ranks = part.sums.labels, []
+    columns = [labels.get_level_values(n).tolist() for n in range(labels.nlevels)]
+    for column, order in zip(columns, part.orders):
+        places = {v: n for n, v in enumerate(order or [column[i] for i in sort_order(column)])}
+        ranks.append([places[level] for level in column])
+    sorter = np.lexsort(ranks[::-1])
+    return part.sums.sums[sorter], [tuple(column[i] for column in columns) for i in sorter]
+
+
+def _check_method(fit: Fit, method: str) -> None:
+    check_choice("method", method, ("dydx", "eyex", "eydx", "dyex"))
+    if method.startswith("ey") and logged_response(fit.design):
+        raise RegkitError(
+            f"{fit.design.response} is a logarithm already, so its changes are proportional. Use "
+            f"method='d{method[1:]}'."
+        )
+
+
+def marginal_effects(
+    fit: Fit,
+    names: Names = None,
+    by: Names = None,
+    at: Settings = None,
+    between: Settings = None,
+    method: str = "dydx",
+) -> Quantities:
+    """In the order of effect, values of `at`, group and outcome."""
     sample, users = fit.sample("Computing marginal effects"), regressor_columns(fit.design)
-    everything = [name for name in users if name not in absorbed_columns(fit)]
-    effects, rows = {}, dict[str, Array]()
-
-    @contextmanager
-    def or_left_out(name: str) -> Iterator[None]:
+    _check_method(fit, method)
+    groups = [] if by is None else list(dict.fromkeys(map(str, np.ravel(np.array(by, object)))))
+    fixed, ends = given_values(fit, at, "at"), given_values(fit, between, "between")
+    if both := [name for name in (*groups, *ends) if name in fixed]:
+        raise RegkitError(f"at fixes {listing(both)}, so it cannot be in by or between as well.")
+    if any(values.nunique() < max(len(values), 2) for values in ends.values()):
+        raise RegkitError("between needs two or more different values, as in {'educ': [12, 16]}.")
+    if names is None and not ends:
+        absorbed = absorbed_columns(fit)
+        chosen, asked = [name for name in users if name not in absorbed], False
+    else:
+        named = [] if names is None else check_columns(fit, names, list(users))
+        chosen, asked = list(dict.fromkeys([*named, *ends])), True
+    effects, failed = dict[str, list[Effect]](), dict[str, RegkitError]()
+    for name in chosen:
         try:
-            yield
+            effects[name] = (
+                [contrast(name, users[name], ends[name])]
+                if name in ends
+                else list(effects_of(fit, name, users[name], method.endswith("ex")))
+            )
         except RegkitError as error:
-            if names is not None:
-                raise
-            warn(f"{name!r} is left out. {error}")
-
-    for name in everything if names is None else check_columns(fit, names, list(users)):
-        with or_left_out(name):
-            profile = cache(lambda name=name: profiles(sample, [name])[name])
-            effects[name] = list(_effects_of(fit, name, users[name], profile))
-    for name, found in fit.reduce("This", partial(_summed, effects), _added).items():
-        with or_left_out(name):
-            if isinstance(found, RegkitError):
-                raise found
-            for each in [_rows_of(fit, name, *pair) for pair in zip(effects[name], found)]:
-                rows |= each
-    raw, width = len(sample.shift), fit.predictor.indexes
-    means = np.reshape(list(rows.values()), (-1, 1 + width * raw)) / fit.nobs
-    gradients = fit.design.coding.columns(means[:, 1:].reshape(-1, raw))[:, :-1]
-    gradients = fit.to_parameters(gradients.reshape(len(means), width, gradients.shape[1]))
-    return estimate_frame(
-        fit, means[:, 0], gradients, with_outcomes(fit, pd.Index(list(rows))), alpha
+            failed[name] = error
+    part = fit.reduce(
+        "This", partial(_summed, effects, groups, fixed, method[0] == "e"), needs=groups
     )
+    failed |= part.failed
+    for name, problem in failed.items():
+        if asked or len(part.failed) == len(chosen) > 1:
+            raise problem
+        warn(f"{name!r} is left out. {problem}")
+    lines, keys = _in_order(part)
+    _check_groups(groups, len(keys))
+    owned = [(n, label) for n, own in effects.items() for effect in own for label in effect.labels]
+    kept = [i for i, (name, _) in enumerate(owned) if name not in failed]
+    labels = [owned[i][1] for i in kept]
+    settings = list(itertools.product(*(values.tolist() for values in fixed.values())))
+    if fixed or groups:
+        index = pd.MultiIndex.from_tuples(
+            [(a, *b, *c) for a, b, c in itertools.product(labels, settings, keys)],
+            names=[None, *fixed, *groups],
+        )
+    else:
+        index = pd.Index(labels)
+    index = with_outcomes(fit, index)
+    if not kept:
+        return Quantities(fit, np.zeros(0), np.zeros((0, len(fit.params))), index)
+    lines[:, 1:] /= lines[:, :1].copy()
+    means = lines[:, 1:].reshape(len(keys), len(settings), len(owned), -1).transpose(2, 1, 0, 3)
+    means = (means[kept] if part.failed else means).reshape(len(index), -1)
+    raw = len(sample.shift) * fit.predictor.indexes
+    return Quantities.of_raw(fit, means[:, 0], means[:, 1 : 1 + raw], index, means[:, 1 + raw :])

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -15,22 +15,25 @@ from regkit.data.columns import spread_out
 from regkit.data.table import snapshot
 from regkit.errors import Unavailable, checking_keywords, suggestion, warn
 from regkit.fit import Fit
-from regkit.inference import adjusted, margins, prediction, validation
+from regkit.inference import prediction, validation
 from regkit.inference.bootstrap import bootstrap
 from regkit.inference.covariance import same_covariance
 from regkit.inference.few_clusters import QUICK, with_effective_clusters
 from regkit.inference.fixed_effects import recovered_effects
 from regkit.report import frames
 from regkit.report.checks import Deletion
-from regkit.report.plots import effects, estimates
+from regkit.report.plots import estimates
 from regkit.report.render import Document
 from regkit.report.resampling import Bootstrap
 from regkit.report.summary import all_warnings, short_formula, summary
-from regkit.results import time
+from regkit.results import effects, time
 from regkit.results.members import Optional, measure, of_fit, only_if, part
 from regkit.runtime import cached_property
 from regkit.sample.opening import with_trimmed_table
 from regkit.storage import files
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 def listed(labels: Any) -> list[Any]:
@@ -145,6 +148,10 @@ class Result:
         time.of_events, (time.event_study, time.pretrend_test, time.plot_event_study)
     )
 
+    marginal_effects, adjusted_means = effects.marginal_effects, effects.adjusted_means
+    plot_effect, plot_adjusted_means = effects.plot_effect, effects.plot_adjusted_means
+    plot_marginal_effects = effects.plot_marginal_effects
+
     def _by_coefficient(self, values: Array) -> pd.Series:
         return pd.Series(values.copy(), self._fit.index, copy=False)
 
@@ -233,50 +240,6 @@ class Result:
         True
         """
         return validation.score(self._fit, data, weights)
-
-    def marginal_effects(
-        self, columns: str | Sequence[str] | None = None, *, alpha: float = 0.05
-    ) -> pd.DataFrame:
-        """The average effect of each column on the response as written, through all its terms.
-
-        A number's effect is a slope per unit; a category's is a difference from its reference.
-
-        Parameters
-        ----------
-        columns : str or list of str, optional
-            By default, every column that a regressor uses.
-        alpha : float
-            One minus the confidence level.
-
-        Examples
-        --------
-        >>> curved = rk.OLS("wage ~ exper + I(exper**2)", data).fit()
-        >>> curved.marginal_effects().index.tolist()
-        ['exper']
-        """
-        return margins.marginal_effects(self._verified, columns, alpha)
-
-    def adjusted_means(
-        self, by: str | Sequence[str], *, at: Mapping[str, Any] | None = None, alpha: float = 0.05
-    ) -> pd.DataFrame:
-        """The predicted mean at each level, with other numbers at their means and other
-        categories weighted equally.
-
-        Parameters
-        ----------
-        by : str or list of str
-            The columns whose levels to show.
-        at : dict, optional
-            Values to use for some columns instead.
-        alpha : float
-            One minus the confidence level.
-
-        Examples
-        --------
-        >>> full.adjusted_means("job", at={"educ": 12}).index.tolist()
-        ['clerical', 'prof', 'service']
-        """
-        return adjusted.adjusted_means(self._verified, by, at, alpha)
 
     def refit(self, formula: str | None = None, *, drop: Any = (), dummy: Any = ()) -> "Result":
         """Fit again with the same estimator, data and covariance, but with changes.
@@ -423,8 +386,8 @@ class Result:
         drop: str | Sequence[str] | None = None,
         labels: Mapping[str, str] | None = None,
         alpha: float = 0.05,
-        ax: Any = None,
-    ) -> Any:
+        ax: "Axes | None" = None,
+    ) -> "Axes":
         """The slopes with their intervals. `regkit.plot_coefficients` takes several models.
 
         Examples
@@ -433,35 +396,6 @@ class Result:
         2
         """
         return estimates.coefficients([self._fit], [""], keep, drop, alpha, ax, labels)
-
-    def plot_effect(
-        self,
-        column: str,
-        *,
-        by: str | None = None,
-        at: Mapping[str, Any] | None = None,
-        alpha: float = 0.05,
-        ax: Any = None,
-    ) -> Any:
-        """The fitted response along one column, with bands; the rest is as in `adjusted_means`.
-
-        Parameters
-        ----------
-        column : str
-        by : str, optional
-            A second column, with a curve for each level, or for three values of a number.
-        at : dict, optional
-            Values to use for some columns.
-        alpha : float
-            One minus the confidence level.
-        ax : Axes, optional
-
-        Examples
-        --------
-        >>> len(full.plot_effect("exper", by="job").lines)
-        3
-        """
-        return effects.effect(self._verified, column, by, at, alpha, ax)
 
     @part(lambda fit: fit.search and fit.search.kind == "steps", "the result of stepwise does")
     def steps(self) -> pd.DataFrame:
@@ -478,7 +412,7 @@ class Result:
         return self._fit.search.trace.copy()
 
     @only_if(lambda fit: fit.search, "the result of stepwise or best_subset does")
-    def plot_selection(self, ax: Any = None) -> Any:
+    def plot_selection(self, ax: "Axes | None" = None) -> "Axes":
         """The criterion along a stepwise search, or for the best subset of each size.
 
         Examples

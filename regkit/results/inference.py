@@ -1,8 +1,8 @@
 """What a result has when its estimator supplies scores and bread."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -14,15 +14,20 @@ from regkit.inference.after_search import refuse_after_search
 from regkit.inference.collinearity import checked_inflation
 from regkit.inference.covariance import with_covariance
 from regkit.inference.hypotheses import read_hypothesis
+from regkit.inference.nonlinear import nonlinear
 from regkit.inference.projection import is_projection
 from regkit.inference.wald import covariance_of
 from regkit.inference.wild import wild_test
 from regkit.report.hypotheses import FTest, TTest
+from regkit.report.plots import influence
 from regkit.report.prediction import Prediction
 from regkit.report.resampling import WildTest
 from regkit.results.base import Result
 from regkit.results.members import only_if
 from regkit.runtime import cached_property
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 class InferenceResult(Result):
@@ -252,6 +257,37 @@ class InferenceResult(Result):
         [1, 1, 2]
         """
         return checked_inflation(self._fit)
+
+    def nonlinear(
+        self, function: Callable[[pd.Series], object], *, alpha: float = 0.05
+    ) -> pd.DataFrame:
+        """Any smooth function of the coefficients, with its error by the delta method.
+
+        Parameters
+        ----------
+        function : callable
+            Takes the coefficients as a Series, named as in `tidy`. Gives a number, or a list or
+            dict of them.
+        alpha : float
+            One minus the confidence level.
+
+        Examples
+        --------
+        >>> full.nonlinear(lambda b: {"ratio": b["educ"] / b["exper"]}).index.tolist()
+        ['ratio']
+        """
+        return nonlinear(self._fit, function, alpha)
+
+    def plot_influence(self, *, ax: "Axes | None" = None) -> "Axes":
+        """Each row's residual against its leverage, with Cook's distance if the model has it.
+
+        Examples
+        --------
+        >>> full.plot_influence().get_xlabel()
+        'Leverage'
+        """
+        measures = getattr(self, "get_influence", None)
+        return influence.plot(self._verified, measures and measures(), ax)
 
     def pairwise(
         self,

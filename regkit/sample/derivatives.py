@@ -14,6 +14,7 @@ from regkit.formula.expression import Context, Masks
 from regkit.formula.facts import APPLY
 from regkit.formula.transforms import Basis
 from regkit.formula.variables import Evaluator, Values, Variable
+from regkit.sample.profiles import regressor_columns
 from regkit.sample.rows import Rows
 
 # Functions that extend smoothly to complex numbers.
@@ -24,6 +25,8 @@ _ANALYTIC = {
 }  # fmt: skip
 # Successive differences of a smooth function agree to far better than this share.
 _SMOOTH = 0.01
+# Where both sides of a spline agree to this share in all rows, no row is at a kink.
+_SPLINES, _NO_KINK = {"bs", "ns", "cr", "cc"}, 2e-4
 _ARITHMETIC = (
     ast.BinOp, ast.UnaryOp, ast.Add, ast.Sub, ast.Mult, ast.Div, ast.Pow, ast.USub, ast.UAdd,
     ast.Name, ast.Constant, ast.Load, ast.keyword, ast.Attribute,
@@ -39,6 +42,21 @@ def evaluated_with(rows: Rows, column: Column, users: Sequence[int]) -> dict[int
     table = rows.table.with_column(column.name, column)
     evaluator = Evaluator(table, rows.positions, rows.design.scope)
     return {i: evaluator.apply(rows.design.variables[i], APPLY) for i in users}
+
+
+def with_columns(rows: Rows, columns: Sequence[Column]) -> Rows:
+    """The rows with some of the regressors' columns replaced."""
+    table, users, values = rows.table, regressor_columns(rows.design), list(rows.values)
+    for column in columns:
+        table = table.with_column(column.name, column)
+    evaluator = Evaluator(table, rows.positions, rows.design.scope)
+    for i in {i for column in columns for i in users[column.name]}:
+        values[i] = evaluator.apply(rows.design.variables[i], APPLY)
+    changed = rows.changed(table=table, values=values)
+    changed.shift = rows.shift
+    if rows.design.formula.absorbed:
+        changed.absorbed_levels = rows.absorbed_levels
+    return changed
 
 
 def is_analytic(design: Design, variable: Variable) -> bool:
@@ -78,12 +96,12 @@ def _by_complex_step(rows: Rows, name: str, variable: Variable) -> list[Array]:
     return found
 
 
-def _by_differences(rows: Rows, name: str, i: int) -> list[Array]:
+def _by_differences(rows: Rows, name: str, i: int, usual: Rows) -> list[Array]:
     column, variable = rows.table.column(name), rows.design.variables[i]
     if column.kind in (DATE, DURATION) and not variable.expression.row_wise:
         raise RegkitError("It is used as a calendar date.")
     x = rows.used(column.numbers).astype(float)
-    size, spread = np.abs(x), x.std() or 1.0
+    size, spread = np.abs(x), usual.used(usual.table.column(name).numbers).std(dtype=float) or 1.0
     step = (
         _REAL_STEP * spread * np.cbrt(np.maximum(size / spread, 1))
     )  # rounding grows with the values
@@ -96,7 +114,18 @@ def _by_differences(rows: Rows, name: str, i: int) -> list[Array]:
         return list(map(rows.used, evaluated_with(rows, Column(name, pd.Series(moved)), [i])[i]))
 
     ahead, behind, found = (x + step) - x, x - (x - step), []
-    for values in zip(at(-2), at(-1), map(rows.used, rows.values[i]), at(1), at(2)):
+    before, here, after = at(-1), list(map(rows.used, rows.values[i])), at(1)
+    calls = {call.rpartition(".")[2] for call in variable.expression.calls}
+    if calls - _ANALYTIC <= _SPLINES and calls & _SPLINES:
+        for low, middle, high in zip(before, here, after):
+            size = np.abs(high - low)
+            if (np.abs(high + low - 2 * middle) > _NO_KINK * (size + size.mean())).any():
+                break
+            found.append((high - low) / (ahead + behind))
+        else:
+            return found
+    found = []
+    for values in zip(at(-2), before, here, after, at(2)):
         far_fall, fall, rise, far_rise = np.diff(np.array(values, dtype=float), axis=0)
         # A side is smooth if its two steps agree. At a jump, the slope is that of the side that
         # the row belongs to; where it belongs to neither, as in x == 2, that of its surroundings.
@@ -112,7 +141,10 @@ def _by_differences(rows: Rows, name: str, i: int) -> list[Array]:
     return found
 
 
-def derivatives(rows: Rows, name: str, users: Sequence[int]) -> dict[int, Values]:
+def derivatives(
+    rows: Rows, name: str, users: Sequence[int], usual: Rows | None = None
+) -> dict[int, Values]:
+    """The column's spread in the `usual` rows sets the size of any steps."""
     found = {}
     for i in users:
         variable = rows.design.variables[i]
@@ -122,7 +154,7 @@ def derivatives(rows: Rows, name: str, users: Sequence[int]) -> dict[int, Values
             elif is_analytic(rows.design, variable):
                 slopes = _by_complex_step(rows, name, variable)
             else:
-                slopes = _by_differences(rows, name, i)
+                slopes = _by_differences(rows, name, i, usual or rows)
         except RegkitError as error:
             raise RegkitError(
                 f"The model has no derivative in {name!r} at some rows, so it has no average "

@@ -1,13 +1,19 @@
 """What every plot is drawn with: axes, colours, clouds of points and row labels."""
 
 import textwrap
-from typing import Any
+from collections.abc import Iterable, Sequence
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from regkit.arrays import Array
 from regkit.errors import RegkitError
+
+if TYPE_CHECKING:
+    from matplotlib.artist import Artist
+    from matplotlib.axes import Axes
 
 # The Okabe-Ito palette, which stays distinct under colour blindness. Markers and dashes differ too.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
@@ -18,7 +24,7 @@ GREY = "#777777"
 MOST_POINTS = 5_000
 
 
-def pyplot() -> Any:
+def pyplot() -> ModuleType:
     try:
         import matplotlib.pyplot as plt
     except ImportError as error:
@@ -28,14 +34,14 @@ def pyplot() -> Any:
     return plt
 
 
-def axes(ax: Any, height: float = 4.2) -> Any:
+def axes(ax: "Axes | None", height: float = 4.2) -> "Axes":
     if ax is None:
         ax = pyplot().subplots(figsize=(6.8, height), layout="constrained")[1]
     ax.spines[["top", "right"]].set_visible(False)
     return ax
 
 
-def text(value: Any, most: int = 60) -> str:
+def text(value: object, most: int = 60) -> str:
     """The user's text, shortened, and kept from being read as mathematics."""
     plain = " ".join(str(value).split())
     return (
@@ -43,13 +49,15 @@ def text(value: Any, most: int = 60) -> str:
     ).replace("$", r"\$")
 
 
-def label(ax: Any, x: Any, y: Any, title: str = "") -> Any:
+def label(ax: "Axes", x: object, y: object, title: str = "") -> "Axes":
     ax.set(xlabel=text(x), ylabel=text(y))
     ax.set_title(textwrap.fill(text(title, 120), 70), loc="left", fontsize="medium")
     return ax
 
 
-def legend(ax: Any, handles: list[Any], names: list[Any], **options: Any) -> None:
+def legend(
+    ax: "Axes", handles: Sequence["Artist"], names: Sequence[object], **options: Any
+) -> None:
     # Given directly, a name that starts with an underscore would be left out.
     found = ax.legend(handles, ["-"] * len(names), edgecolor="none", fontsize="small", **options)
     for entry, name in zip(found.get_texts(), names):
@@ -66,7 +74,7 @@ def _bins(values: Array, count: int) -> tuple[Array, float, float]:
     )
 
 
-def cloud(ax: Any, x: Array, y: Array, trend: bool = True) -> None:
+def cloud(ax: "Axes", x: Array, y: Array, trend: bool = True) -> None:
     if not (finite := np.isfinite(x) & np.isfinite(y)).all():
         x, y = x[finite], y[finite]
     if len(x) <= MOST_POINTS:
@@ -106,7 +114,7 @@ def _smooth(x: Array, y: Array) -> tuple[Array, Array]:
     return across + low, weights @ up - slopes * centre[:, 0]
 
 
-def name_points(ax: Any, x: Array, y: Array, names: Any) -> None:
+def name_points(ax: "Axes", x: Array, y: Array, names: Iterable[object]) -> None:
     """Label points, moving labels apart where they would overlap."""
     (left, right), (bottom, top) = ax.get_xlim(), ax.get_ylim()
     placed: list[tuple[float, float]] = []
@@ -131,7 +139,7 @@ def name_points(ax: Any, x: Array, y: Array, names: Any) -> None:
         )
 
 
-def date_axis(ax: Any) -> None:
+def date_axis(ax: "Axes") -> None:
     from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
     ax.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=8))
@@ -142,7 +150,7 @@ def style(number: int) -> dict[str, Any]:
     return {"color": COLOURS[number % len(COLOURS)], "marker": MARKERS[number % len(MARKERS)]}
 
 
-def points(ax: Any, at: Any, table: pd.DataFrame, number: int, sideways: bool) -> Any:
+def points(ax: "Axes", at: Array, table: pd.DataFrame, number: int, sideways: bool) -> "Artist":
     estimates = table["estimate"].to_numpy()
     if "conf_low" in table:
         (ax.hlines if sideways else ax.vlines)(
