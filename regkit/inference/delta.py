@@ -21,6 +21,7 @@ from regkit.sample.profiles import regressor_columns
 _LARGE, _SPARSE = 100_000, 0.02
 
 
+@np.errstate(invalid="ignore", over="ignore")  # under separation, a mean can be infinite
 def estimated(fit: Fit, values: Array, gradients: Array, index: pd.Index) -> Estimates:
     """`gradients` has a row for each value, in the coefficients of the shifted columns."""
     unknown = np.isnan(values)

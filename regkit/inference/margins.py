@@ -70,6 +70,7 @@ def _check_groups(by: Sequence[str], count: int) -> None:
         )
 
 
+@np.errstate(invalid="ignore", over="ignore")  # under separation, a mean can be infinite
 def _summed(
     effects: Mapping[str, Sequence[Effect]],
     by: Sequence[str],
@@ -190,7 +191,7 @@ def marginal_effects(
     if not kept:
         return Quantities(fit, np.zeros(0), np.zeros((0, len(fit.params))), index)
     lines[:, 1:] /= lines[:, :1].copy()
-    means = lines[:, 1:].reshape(len(keys), len(settings), len(owned), -1).transpose(2, 1, 0, 3)
-    means = (means[kept] if part.failed else means).reshape(len(index), -1)
+    cells = lines[:, 1:].reshape(len(keys), len(settings), len(owned), -1).transpose(2, 1, 0, 3)
+    means = (cells[kept] if part.failed else cells).reshape(len(index), -1)
     raw = len(sample.shift) * fit.predictor.indexes
     return Quantities.of_raw(fit, means[:, 0], means[:, 1 : 1 + raw], index, means[:, 1 + raw :])

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from regkit.arrays import Array
 from regkit.errors import RegkitError
@@ -150,7 +151,7 @@ def style(number: int) -> dict[str, Any]:
     return {"color": COLOURS[number % len(COLOURS)], "marker": MARKERS[number % len(MARKERS)]}
 
 
-def points(ax: "Axes", at: Array, table: pd.DataFrame, number: int, sideways: bool) -> "Artist":
+def points(ax: "Axes", at: ArrayLike, table: pd.DataFrame, number: int, sideways: bool) -> "Artist":
     estimates = table["estimate"].to_numpy()
     if "conf_low" in table:
         (ax.hlines if sideways else ax.vlines)(
