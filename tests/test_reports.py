@@ -181,4 +181,4 @@ def test_dummies_count_as_effects_and_odd_names_print_plainly(sim):
     rows = {row[0]: row[1:] for row in rk.table(models, keep="`size (mm)`").tables[0].data}
     assert rows["cl effects"] == ["yes", "yes", "no"] and "size (mm)" in rows
     x, y = models[0].plot_effect("`size (mm)`").lines[0].get_data()
-    close(y, models[0].params.iloc[0] * (x - sim.x.mean()), atol=1e-9)
+    close(y, sim.y.mean() + models[0].params.iloc[0] * (x - sim.x.mean()), atol=1e-9)
