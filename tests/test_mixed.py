@@ -288,3 +288,20 @@ def test_degrees_of_freedom_match_their_closed_form():
     result = rk.MixedLM(formula, data).fit()
     assert not result.singular
     close(result.df, exact_df(result, data), 1e-6)
+
+
+def test_the_higher_of_two_peaks_is_found():
+    random, data = np.random.RandomState(1), pd.DataFrame({"g": [0] * 30 + [1] * 30 + [2, 3]})
+    data["y"] = random.normal(size=62) + np.repeat([0, 0, 4, -4], [30, 30, 1, 1])
+    same, y = data["g"].to_numpy() == data[["g"]].to_numpy(), data["y"].to_numpy()
+
+    def llf(ratio):
+        shape = np.eye(62) + ratio * same
+        weights = np.linalg.solve(shape, np.ones(62))
+        errors = y - weights @ y / weights.sum()
+        scale = errors @ np.linalg.solve(shape, errors) / 62
+        return -(62 * np.log(2 * np.pi * scale) + 62 + np.linalg.slogdet(shape)[1]) / 2
+
+    curve = np.array([llf(ratio) for ratio in [0, *np.geomspace(1e-3, 100, 100)]])
+    assert curve[0] > curve[1] and curve.max() > curve[0] + 0.5
+    close(rk.MixedLM("y ~ (1 | g)", data).fit(reml=False).llf, curve.max(), 0, 0.01)
