@@ -23,6 +23,7 @@ MODELS = {
     "multinomial": lambda d, **k: rk.MNLogit("grade ~ x * g + z", d, **k),
     "ordered": lambda d, **k: rk.OrderedProbit("grade ~ x + g + z", d, **k),
     "absorbed": lambda d, **k: rk.Poisson("count ~ x * z + g | firm", d, **k),
+    "mixed": lambda d, **k: rk.MixedLM("y ~ x * g + z + (1 | firm)", d, **k),
     "iv": lambda d, **k: rk.IV("y ~ x * g + [z ~ near]", d, **k),
 }
 CALLS = {
@@ -57,7 +58,8 @@ def test_against_emtrends():
 @pytest.mark.parametrize("name", MODELS)
 def test_effects_are_those_of_predictions(name):
     def gaps(low, high, scale=lambda means: means):
-        ends = [scale(result.predict(DATA.assign(z=0.5, **end))) for end in (low, high)]
+        rows = DATA.assign(z=0.5, firm=-1) if name == "mixed" else DATA.assign(z=0.5)  # a new firm
+        ends = [scale(result.predict(rows.assign(**end))) for end in (low, high)]
         return np.ravel((ends[1] - ends[0]).groupby([DATA.side, DATA.firm % 2]).mean())
 
     result = MODELS[name](DATA.assign(odd=DATA.firm % 2)).fit()
@@ -157,6 +159,7 @@ def test_after_a_search():
     ("options", "message"),
     [
         ({"by": "sid"}, "Did you mean 'side'"),
+        ({"by": DATA.side}, "names of columns"),
         ({"by": "gap"}, "missing in row"),
         ({"at": {"x": "a"}}, "cannot be set"),
         ({"at": {"x": []}}, "one or more"),
@@ -205,3 +208,19 @@ def test_nonlinear_in_every_model(name):
     close(result.nonlinear(np.exp)["std_error"], np.exp(table.estimate) * table.std_error, 1e-8)
     with refuses("no coefficient 'nothing'"):
         result.nonlinear(lambda b: b["nothing"])
+
+
+def test_values_beyond_a_spline_are_warned_of():
+    result = rk.OLS("y ~ bs(x, df=5)", DATA).fit()
+    for options in ({"at": {"x": 9}}, {"between": {"x": [2, 9]}}):
+        with pytest.warns(rk.RegkitWarning, match="The spline covers"):
+            result.marginal_effects(**options)
+
+
+def test_an_empty_cell_spoils_only_its_own_group():
+    with pytest.warns(rk.RegkitWarning):
+        result = rk.OLS("y ~ g * side", DATA[(DATA.g != "c") | (DATA.side == "l")]).fit()
+    with pytest.warns(rk.RegkitWarning, match="cannot identify") as caught:
+        found = result.marginal_effects("g", by="side")
+    assert found["estimate"].isna().tolist() == [False, False, False, True]
+    assert caught[0].filename == __file__

@@ -21,7 +21,6 @@ from regkit.sample.profiles import regressor_columns
 _LARGE, _SPARSE = 100_000, 0.02
 
 
-@np.errstate(invalid="ignore", over="ignore")  # under separation, a mean can be infinite
 def estimated(fit: Fit, values: Array, gradients: Array, index: pd.Index) -> Estimates:
     """`gradients` has a row for each value, in the coefficients of the shifted columns."""
     unknown = np.isnan(values)
@@ -29,9 +28,10 @@ def estimated(fit: Fit, values: Array, gradients: Array, index: pd.Index) -> Est
         # Gradients are measured in units of their columns, so that no column's units matter.
         norms = np.sqrt(squared_norms(fit.root.matrix.T))[:-1]
         norms = np.where(norms > 0, norms, fit.nobs**0.5 / np.maximum(np.abs(null[0]), 1e-300))
-        size = np.abs(gradients / norms).max(axis=1) * np.abs(null[0] * norms).max()
-        rounding = 1e-6 * np.abs(gradients) @ np.abs(null[0]) + 1e-11 * size
-        unknown |= np.abs(gradients @ null[0]) > rounding
+        with np.errstate(invalid="ignore", over="ignore"):  # separated means can be infinite
+            size = np.abs(gradients / norms).max(axis=1) * np.abs(null[0] * norms).max()
+            rounding = 1e-6 * np.abs(gradients) @ np.abs(null[0]) + 1e-11 * size
+            unknown |= np.abs(gradients @ null[0]) > rounding
     if unknown.any():
         warn(
             f"The data cannot identify {listing(index[unknown])}, because of collinear columns, "
@@ -40,7 +40,8 @@ def estimated(fit: Fit, values: Array, gradients: Array, index: pd.Index) -> Est
     values = np.where(unknown, np.nan, values)
     if gradients.size > _LARGE and np.count_nonzero(gradients) < _SPARSE * gradients.size:
         gradients = sparse.csr_array(gradients)
-    return combinations(fit, values, gradients @ fit.root.basis)
+    with np.errstate(invalid="ignore", over="ignore"):
+        return combinations(fit, values, gradients @ fit.root.basis)
 
 
 @dataclass(frozen=True)

@@ -70,7 +70,6 @@ def _check_groups(by: Sequence[str], count: int) -> None:
         )
 
 
-@np.errstate(invalid="ignore", over="ignore")  # under separation, a mean can be infinite
 def _summed(
     effects: Mapping[str, Sequence[Effect]],
     by: Sequence[str],
@@ -102,7 +101,8 @@ def _summed(
         for name, start in zip(effects, itertools.accumulate(labels.values(), initial=0)):
             try:
                 for effect in effects[name]:
-                    found = effect.summed(sums)
+                    with np.errstate(invalid="ignore", over="ignore"):  # as under separation
+                        found = effect.summed(sums)
                     cells[:, number, start : (start := start + found.shape[1])] = found
             except RegkitError as error:
                 failed[name] = error
@@ -144,7 +144,11 @@ def marginal_effects(
     """In the order of effect, values of `at`, group and outcome."""
     sample, users = fit.sample("Computing marginal effects"), regressor_columns(fit.design)
     _check_method(fit, method)
-    groups = [] if by is None else list(dict.fromkeys(map(str, np.ravel(np.array(by, object)))))
+    if not isinstance(by, str | list | tuple | None):
+        raise RegkitError(
+            "by takes the names of columns. Add the groups to the data, and fit again."
+        )
+    groups = [by] if isinstance(by, str) else list(dict.fromkeys(map(str, by or ())))
     fixed, ends = given_values(fit, at, "at"), given_values(fit, between, "between")
     if both := [name for name in (*groups, *ends) if name in fixed]:
         raise RegkitError(f"at fixes {listing(both)}, so it cannot be in by or between as well.")

@@ -23,10 +23,11 @@ from regkit.inference.fixed_effects import recovered_effects
 from regkit.report import frames
 from regkit.report.checks import Deletion
 from regkit.report.plots import estimates
+from regkit.report.ported import retitled
 from regkit.report.render import Document
 from regkit.report.resampling import Bootstrap
 from regkit.report.summary import all_warnings, short_formula, summary
-from regkit.results import effects, time
+from regkit.results import effects, ported, time
 from regkit.results.members import Optional, measure, of_fit, only_if, part
 from regkit.runtime import cached_property
 from regkit.sample.opening import with_trimmed_table
@@ -87,6 +88,8 @@ class Result:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or hasattr(type(self), name):
             return object.__getattribute__(self, name)  # with its own reason for failing
+        if holder := ported.holder(self, name):
+            return getattr(holder, name)
         for kind in Result._kinds:
             if name in vars(kind):
                 if self._fit.sampling is None and hasattr(kind, "bse"):
@@ -94,6 +97,8 @@ class Result:
                 raise Unavailable(f"This {self._fit.method} fit has no {name}; {kind._holders}.")
         known = [name for name in dir(self) if not name.startswith("_")]
         raise AttributeError(f"A result has no {name!r}. {suggestion(name, known)}")
+
+    _results = property(ported.Unlabelled)  # where statsmodels' functions look for arrays
 
     def __dir__(self) -> list[str]:
         members = ((name, inspect.getattr_static(self, name)) for name in super().__dir__())
@@ -310,7 +315,16 @@ class Result:
     def _summarised(self) -> Fit:
         return with_effective_clusters(self._fit, QUICK)
 
-    def summary(self, alpha: float = 0.05, *, exponentiate: bool = False) -> Document:
+    def summary(
+        self,
+        alpha: float = 0.05,
+        *,
+        exponentiate: bool = False,
+        title: str | None = None,
+        yname: str | None = None,
+        xname: Sequence[str] | None = None,
+        slim: bool = False,
+    ) -> Document:
         """The coefficients, the fit's statistics, and notes on what needs attention.
 
         Parameters
@@ -319,6 +333,10 @@ class Result:
             One minus the confidence level.
         exponentiate : bool
             Show odds or rate ratios.
+        title, yname, xname : optional
+            A title, a name for the response, and a list of names for the coefficients.
+        slim : bool
+            Leave out the likelihood and the criteria.
 
         Returns
         -------
@@ -333,7 +351,8 @@ class Result:
         ...
         """
         standardised = self._standardised if self._fit.covariance is None else np.zeros(0)
-        return summary(self._summarised, alpha, standardised, exponentiate)
+        whole = summary(self._summarised, alpha, standardised, exponentiate)
+        return retitled(whole, title, yname, xname, slim)
 
     def tidy(self, alpha: float = 0.05, *, exponentiate: bool = False) -> pd.DataFrame:
         """A row for each coefficient; with `exponentiate`, for each odds or rate ratio.

@@ -24,6 +24,7 @@ from regkit.report.prediction import Prediction
 from regkit.report.resampling import WildTest
 from regkit.results.base import Result
 from regkit.results.members import only_if
+from regkit.results.ported import with_covariance_matrix
 from regkit.runtime import cached_property
 
 if TYPE_CHECKING:
@@ -148,15 +149,18 @@ class InferenceResult(Result):
         """
         return TTest(self._fit, read_hypothesis(self._fit, r_matrix))
 
-    def f_test(self, r_matrix: Any) -> FTest:
+    def f_test(self, r_matrix: Any, cov_p: Any = None) -> FTest:
         """Test linear restrictions jointly. They are written as for `t_test`.
+
+        `cov_p`, for code from statsmodels, may be one of ``cov_HC0`` to ``cov_HC3``.
 
         Examples
         --------
         >>> full.f_test("C(job)[T.prof] = C(job)[T.service] = 0").df_num
         2
         """
-        return FTest(self._fit, read_hypothesis(self._fit, r_matrix))
+        fit = self._fit if cov_p is None else with_covariance_matrix(self, cov_p)._fit
+        return FTest(fit, read_hypothesis(fit, r_matrix))
 
     def wald_test(self, r_matrix: Any, *, use_f: bool | None = None, scalar: bool = True) -> FTest:
         """`f_test` under statsmodels' other name. Without `use_f`, the statistic is chi-square.

@@ -11,7 +11,7 @@ from regkit.data.columns import CATEGORY, DATE, DURATION, TEXT, Column, spread_o
 from regkit.errors import RegkitError
 from regkit.formula.design import Design
 from regkit.formula.expression import Context, Masks
-from regkit.formula.facts import APPLY
+from regkit.formula.facts import APPLY, PREDICT
 from regkit.formula.transforms import Basis
 from regkit.formula.variables import Evaluator, Values, Variable
 from regkit.sample.profiles import regressor_columns
@@ -37,11 +37,13 @@ _COMPLEX_STEP, _REAL_STEP = 1e-40, 1e-5
 _SHORTER, _AGREE, _AGREE_AT_ZERO = 1e-10, 1e-6, 1e-12
 
 
-def evaluated_with(rows: Rows, column: Column, users: Sequence[int]) -> dict[int, Values]:
+def evaluated_with(
+    rows: Rows, column: Column, users: Sequence[int], mode: str = PREDICT
+) -> dict[int, Values]:
     """Some variables' values, with one column replaced."""
     table = rows.table.with_column(column.name, column)
     evaluator = Evaluator(table, rows.positions, rows.design.scope)
-    return {i: evaluator.apply(rows.design.variables[i], APPLY) for i in users}
+    return {i: evaluator.apply(rows.design.variables[i], mode) for i in users}
 
 
 def with_columns(rows: Rows, columns: Sequence[Column]) -> Rows:
@@ -51,7 +53,7 @@ def with_columns(rows: Rows, columns: Sequence[Column]) -> Rows:
         table = table.with_column(column.name, column)
     evaluator = Evaluator(table, rows.positions, rows.design.scope)
     for i in {i for column in columns for i in users[column.name]}:
-        values[i] = evaluator.apply(rows.design.variables[i], APPLY)
+        values[i] = evaluator.apply(rows.design.variables[i], PREDICT)
     changed = rows.changed(table=table, values=values)
     changed.shift = rows.shift
     if rows.design.formula.absorbed:
@@ -111,7 +113,9 @@ def _by_differences(rows: Rows, name: str, i: int, usual: Rows) -> list[Array]:
 
     def at(steps: int) -> list[Array]:
         moved = spread_out(x + steps * step, rows.positions, len(rows.table))
-        return list(map(rows.used, evaluated_with(rows, Column(name, pd.Series(moved)), [i])[i]))
+        return list(
+            map(rows.used, evaluated_with(rows, Column(name, pd.Series(moved)), [i], APPLY)[i])
+        )
 
     ahead, behind, found = (x + step) - x, x - (x - step), []
     before, here, after = at(-1), list(map(rows.used, rows.values[i])), at(1)
