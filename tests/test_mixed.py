@@ -252,7 +252,7 @@ def test_statsmodels_code_runs():
     pd.testing.assert_series_equal(ours.random_effects[17], theirs.random_effects[17], rtol=1e-2)
     close(ours.random_effects_cov[17], theirs.random_effects_cov[17], 1e-2)
     close(ours.fittedvalues, theirs.fittedvalues, 0, 1e-3)
-    nested = rk.mixedlm("lwage ~ t", data, "nr", "1", {"era": "0 + C(era)"}).fit()
+    nested = rk.mixedlm("lwage ~ t", data, "1", {"era": "0 + C(era)"}, groups="nr").fit()
     close(nested.llf, rk.MixedLM("lwage ~ t + (1 | nr/era)", data).fit().llf)
 
 

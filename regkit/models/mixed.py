@@ -64,7 +64,9 @@ class MixedLM(Estimator):
             self._table.load(term.groups)
             bound = None
             if term.effects != "1":
-                bound = bind(self._table, f"{response} ~ {term.effects}", context, self)
+                bound = bind(
+                    self._table, f"{response} ~ {term.effects}", context, self, self._ported
+                )
                 if bound[0].offsets or bound[0].shifts:
                     raise RegkitError(
                         f"{term} cannot hold an offset, a lag or a lead. Move an offset to the "
