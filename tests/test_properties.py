@@ -33,7 +33,7 @@ def simulated(seed):
             "fold": np.arange(ROWS) % 3,
         }
     )
-    data["push"] = data.z + random.normal(size=ROWS)
+    data["push"] = 2 * data.w + random.normal(size=ROWS)
     index = 0.3 * data.x - 0.2 * data.z + (data.g == "b") + random.normal(size=20)[data.unit] / 2
     latent = index + random.logistic(size=ROWS)
     data["y"] = 10 + index + random.normal(size=ROWS) * (0.5 + data.z / 6)
@@ -82,9 +82,26 @@ MODELS = {
     "lasso": lambda s: rk.Lasso(s.formula(), s.data, cv=s["fold"], weights=s["w"]).fit(),
     "stepwise": lambda s: rk.stepwise(s.formula(), s.data),
     "logit": lambda s: rk.Logit(s.formula("event"), s.data).fit(),
+    "firth": lambda s: rk.Logit(s.formula("event"), s.data, firth=True).fit(),
+    "probit": lambda s: rk.Probit(s.formula("event"), s.data).fit(**clustered(s)),
+    "gamma": lambda s: rk.GLM(s.formula(), s.data, family="gamma", link="log").fit(),
+    "poisson": lambda s: rk.Poisson(s.formula("count", " | {unit}"), s.data, exposure=s["w"]).fit(),
+    "negative binomial": lambda s: rk.NegativeBinomial(s.formula("count"), s.data).fit(),
+    "logistic lasso": lambda s: rk.Lasso(
+        s.formula("event"), s.data, family="binomial", alpha=0.01
+    ).fit(),
+    "ordered": lambda s: rk.OrderedLogit(s.formula("grade"), s.data).fit(),
+    "multinomial": lambda s: rk.MNLogit(s.formula("grade"), s.data).fit(cov_type="HC1"),
+    "iv": lambda s: rk.IV(s.formula(extra=" + [{w} ~ {push}]"), s.data).fit(**clustered(s)),
+    "quantile": lambda s: rk.QuantReg(s.formula(), s.data).fit(q=0.31),
+    "huber": lambda s: rk.RLM(s.formula(), s.data).fit(),
+    "bisquare": lambda s: rk.RLM(s.formula(), s.data, loss="bisquare").fit(),
+    # The restricted likelihood depends on the columns' units.
+    "mixed": lambda s: rk.MixedLM(s.formula(extra=" + (1 + {z} | {unit})"), s.data).fit(reml=False),
+    "lags": lambda s: rk.OLS(s.formula(extra=" + lag({w}, 2)"), s.data, time=s["t"]).fit(),
 }
 # A penalty is on the columns as they are coded, and an interaction's margin on x's origin.
-PENALISED = {"ridge", "lasso"}
+PENALISED = {"ridge", "lasso", "logistic lasso"}
 
 
 def slopes(result, s):
@@ -97,14 +114,15 @@ def by_row(values, s):
     values = values.compute() if hasattr(values, "compute") else values
     frame = s.data.compute() if hasattr(s.data, "compute") else s.data
     times = np.asarray(frame[s["t"]])[~np.isnan(np.asarray(frame[s["x"]], dtype=float))]
-    return np.asarray(values, dtype=float)[np.argsort(times)]
+    lost_to_lags = len(times) - len(values)
+    return np.asarray(values, dtype=float)[np.argsort(times[times >= lost_to_lags])]
 
 
 def diagnosis(result, s):
     dated = "time" in inspect.signature(result.diagnose).parameters
-    return result.diagnose(**({"time": s["t"]} if dated else {})).tests.drop(
-        ["vif", "condition_number"], errors="ignore"
-    )[["statistic"]]
+    tests = result.diagnose(**({"time": s["t"]} if dated else {})).tests
+    by_coding = "vif|condition_number|parallel "
+    return tests.loc[~tests.index.str.match(by_coding), ["statistic"]]
 
 
 QUESTIONS = {
@@ -190,7 +208,8 @@ def same_answers(model, study, seed, after=lambda result: result, may_refuse=Non
                 assert may_refuse and may_refuse in str(error), name
             else:
                 assert found.shape == values.shape, name
-                np.testing.assert_allclose(found, values, rtol, 1e-8, err_msg=name)
+                rounding = 1e-8 + study.x_origin * np.finfo(float).eps
+                np.testing.assert_allclose(found, values, rtol, rounding, err_msg=name)
 
 
 def changed(study, change, **parts):

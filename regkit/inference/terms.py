@@ -89,13 +89,18 @@ def _wald(fit: Fit, term: int, after: list[int]) -> Joint:
     return _if_finite(fit, term, term_test(fit, term, after)[1])
 
 
-def _recoded_tests(fit: Fit, recoded: Sample) -> list[Joint]:
-    """Wald tests of the terms of another coding of the same columns, which needs no refit."""
-    solution, design, tests = solve(recoded), recoded.design, []
+def recoded_restrictions(fit: Fit, recoded: Sample) -> list[Array]:
+    """What takes out each term of another coding of the same columns, in the fit's coding."""
+    solution, design = solve(recoded), recoded.design
     products = fit.design.coding.columns(solution.sample.moments.gram)[:, :-1]
     coordinates = design.coding.to_raw(solution.triangle.basis).T @ products
-    for term, columns in enumerate(design.term_columns):
-        restrictions = lost_directions(solution.triangle, columns).T @ coordinates
+    return [lost_directions(solution.triangle, own).T @ coordinates for own in design.term_columns]
+
+
+def _recoded_tests(fit: Fit, recoded: Sample) -> list[Joint]:
+    """Wald tests of the terms of another coding, which need no refit."""
+    tests = []
+    for term, restrictions in enumerate(recoded_restrictions(fit, recoded)):
         count = fit.predictor.indexes
         each = np.kron(np.eye(count), restrictions).reshape(-1, count, restrictions.shape[1])
         loadings = (fit.to_parameters(each) @ fit.root.basis).T

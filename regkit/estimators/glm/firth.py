@@ -9,7 +9,7 @@ from regkit.estimators.glm.maximum import Maximum
 from regkit.estimators.glm.problem import Problem
 from regkit.estimators.newton import Linearised, NotConverged, Step
 from regkit.estimators.step_control import settle
-from regkit.linalg.factor import squared_norms
+from regkit.linalg.factor import ROUNDING, squared_norms
 from regkit.sample.predictor import Predictor
 from regkit.sample.scanning import Batch, Working
 from regkit.sample.solving import solve
@@ -46,7 +46,8 @@ def firth(problem: Problem) -> Maximum:
             return None
         triangle = step.solution.triangle
         loss = float(step.loss) + float(np.log(np.abs(triangle.inverse.diagonal())).sum())
-        if not loss <= ceiling:
+        # Nearly collinear columns blur the determinant by more than the last steps change it.
+        if not loss <= ceiling + ROUNDING * np.sqrt(np.nansum(triangle.inflation)):
             return None
         basis = sample.design.coding.to_raw(triangle.basis)
         working = sample.working(_Augmented(Linearised(newton.loss, step.at), basis))

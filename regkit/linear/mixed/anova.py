@@ -9,12 +9,9 @@ from regkit.arrays import Array
 from regkit.errors import check_choice, listing, warn
 from regkit.estimators.mixed.record import MixedFit
 from regkit.inference.hypotheses import Hypothesis, joint_hypothesis
-from regkit.linalg.subspace import complement, upper_factor
+from regkit.inference.terms import TYPES, recoded_restrictions
+from regkit.linalg.subspace import lost_directions, upper_factor
 from regkit.sample.sum_coding import sum_coded
-
-_TYPES = {1: 1, 2: 2, 3: 3, "I": 1, "II": 2, "III": 3}
-# Sum-coded columns come from cross-products, so a smaller share of one is rounding.
-_ROUNDING = 1e-8
 
 
 def _before(fit: MixedFit, term: int, later: list[int]) -> Array:
@@ -28,11 +25,9 @@ def _before(fit: MixedFit, term: int, later: list[int]) -> Array:
     return rows
 
 
-def _last(fit: MixedFit, term: int, coded: Array, owners: Array) -> Array:
-    """The restrictions that take a term out of the `coded` columns."""
-    pooled, norms = fit.pooled, np.linalg.norm(coded, axis=0)
-    others = (owners != term) & (norms > 0)
-    directions = complement(coded[:, others] / norms[others], _ROUNDING)
+def _last(fit: MixedFit, term: int, directions: Array) -> Array:
+    """The restrictions that take a term's `directions`, in the orthonormal basis, away."""
+    pooled = fit.pooled
     rows = np.zeros((directions.shape[1], len(fit.params)))
     rows[:, pooled.kept] = directions.T @ pooled.matrix[: pooled.rank, pooled.kept]
     own = rows[:, pooled.kept[fit.owners[pooled.kept] == term]]
@@ -41,27 +36,31 @@ def _last(fit: MixedFit, term: int, coded: Array, owners: Array) -> Array:
     return rows
 
 
-def _sum_coded(fit: MixedFit) -> tuple[Array, Array] | None:
-    """The columns under sum-to-zero contrasts, in the orthonormal basis, and their terms."""
+def _sum_coded(fit: MixedFit) -> list[Array] | None:
+    """Each term's own directions under sum-to-zero contrasts."""
     sample = partial(fit.sample, "Type III ANOVA with interactions")
     if (design := sum_coded(fit.design, sample)) is None:
         return None
-    products = fit.design.coding.to_raw(fit.pooled.basis).T @ sample().moments.gram
-    return design.coding.columns(products)[:, :-1], design.owners
+    return [
+        np.linalg.qr((rows @ fit.pooled.basis).T)[0]
+        for rows in recoded_restrictions(fit, sample().with_design(design))
+    ]
 
 
 def anova(fit: MixedFit, kind: int | str) -> pd.DataFrame:
-    check_choice("type", kind, _TYPES)
-    formula, number, found, empty = fit.design.formula, _TYPES[kind], [], []
-    count, coded = len(formula.terms), (fit.pooled.matrix[: fit.pooled.rank, :-1], fit.owners)
-    coded = (_sum_coded(fit) or coded) if number == 3 and count > 1 else coded
+    check_choice("type", kind, TYPES)
+    formula, number, found, empty = fit.design.formula, TYPES[kind], [], []
+    count = len(formula.terms)
+    recoded = _sum_coded(fit) if number == 3 and count > 1 else None
     for term, label in enumerate(formula.labels):
         if number == 1 or count == 1:
             rows = _before(fit, term, list(range(term + 1, count)))
         elif number == 2 and formula.containing[term]:
             rows = _before(fit, term, formula.containing[term])
+        elif recoded:
+            rows = _last(fit, term, recoded[term])
         else:
-            rows = _last(fit, term, *coded)
+            rows = _last(fit, term, lost_directions(fit.pooled, np.flatnonzero(fit.owners == term)))
         if len(rows):
             test = joint_hypothesis(fit, Hypothesis(rows, np.zeros(len(rows)), [label]))
             found.append((test.df_num, test.df_denom, test.statistic, test.pvalue))

@@ -1,0 +1,29 @@
+site_name: regkit
+site_dir: build/site
+strict: true
+theme:
+  name: readthedocs
+  highlightjs: false  # it would be fetched from another host
+hooks: [docs/hooks.py]
+exclude_docs: |
+  *.py
+  __pycache__/
+validation:
+  anchors: warn
+  omitted_files: warn
+markdown_extensions: [tables, pymdownx.superfences, pymdownx.highlight]
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_style: numpy
+            docstring_options: {warn_missing_types: false, warn_unknown_params: false}  # as of **options
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            show_bases: false
+            merge_init_into_class: true
+            members_order: alphabetical
+            filters: ["!^_"]
