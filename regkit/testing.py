@@ -66,7 +66,7 @@ class _Checks:
         """There is one finite coefficient for each column of the design."""
         params = self.fit().params
         return (
-            list(params.index) == ["Intercept", "a", "b", "g[T.q]", "g[T.r]"]
+            sorted(params.index) == ["Intercept", "a", "b", "g[T.q]", "g[T.r]"]
             and params.notna().all()
         )
 

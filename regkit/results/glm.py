@@ -23,6 +23,11 @@ def _index(fit: LikelihoodFit) -> Array:
     return linear_predictor(fit, fit.rows)
 
 
+def _fitted_index(fit: LikelihoodFit) -> Array:
+    """statsmodels leaves any offset out."""
+    return _index(fit) - (fit.rows.offset if fit.design.formula.ported else 0)
+
+
 def _weighted(fit: LikelihoodFit, values: Array) -> Array:
     precisions = fit.rows.precisions
     return values if precisions is None else values * np.sqrt(precisions)
@@ -129,7 +134,11 @@ class GLMResult(FamilyChecks, LikelihoodTests):
     @property
     def fittedvalues(self) -> pd.Series:
         """As in statsmodels: the mean for GLM, and the linear index for the named models."""
-        return self._by_row(_index, "Computing fitted values") if self._fit.fits_index else self.mu
+        return (
+            self._by_row(_fitted_index, "Computing fitted values")
+            if self._fit.fits_index
+            else self.mu
+        )
 
     resid_response = LikelihoodTests.resid
 
