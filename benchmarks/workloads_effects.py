@@ -51,11 +51,11 @@ def slopes(name, make, formula):
     return Workload(name, prepared(make, [ours, theirs]), ours, [Peer("statsmodels", theirs, 2)])
 
 
-def with_fit(name, make, formula, column):
+def with_fit(name, make, formula, column, in_r=None):
     def ours(data):
         return rk.Logit(formula, data).fit().marginal_effects(column)["estimate"]
 
-    model = f"glm({formula}, binomial, d)"
+    model = f"glm({in_r or formula}, binomial, d)"
     code = f"avg_slopes({model}, variables = '{column}', newdata = d)$estimate"
     return Workload(
         name, make, ours, [Peer("marginaleffects", code, 2, 1e-4, "marginaleffects splines")]
@@ -91,6 +91,13 @@ def everything(large=1_000_000):
             return events(seed, min(rows, 10_000), 3, g=levels)
 
         yield slopes(f"Effects, logit, 20 columns, {size}", wide, terms(20))
-        yield with_fit(f"Fit and effect, spline, {size}", wide, "y ~ ns(x0, df=5) + x1 + x2", "x0")
+        # The knots are given, since with df= marginaleffects finds a slope of zero.
+        yield with_fit(
+            f"Fit and effect, spline, {size}",
+            wide,
+            "y ~ ns(x0, knots=[2, 3, 4], lower_bound=0, upper_bound=6) + x1 + x2",
+            "x0",
+            "y ~ ns(x0, knots=2:4, Boundary.knots=c(0, 6)) + x1 + x2",
+        )
         yield with_fit(f"Fit and effects, {levels} levels", coded, terms(3) + " + g", "g")
         yield tables(f"Table of three models, {size}", lambda seed, n=rows: numeric(seed, n, 10))
