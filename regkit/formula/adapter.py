@@ -128,6 +128,9 @@ def contrast(given: object, label: str, levels: list[Level], reduced: bool) -> C
 def ported_contrast(given: object, label: str, levels: list[Level], reduced: bool) -> Contrast:
     """With statsmodels' names; its full coding is a constant and the contrasts, not indicators."""
     coding = _as_contrasts(given)
+    base = getattr(coding, "base", None)
+    if isinstance(base, int) and all(isinstance(level, str) for level in levels):  # a position
+        given = replace(coding, base=levels[base])
     if (
         isinstance(coding, contrasts.TreatmentContrasts | contrasts.CustomContrasts)
         or not levels[1:]

@@ -250,6 +250,13 @@ class Design:
                 f"The . in the formula takes in {listing(unnamed)}, which had no header and may be "
                 "a saved index. If so, read the file with index_col=0 or drop the column."
             )
+        if self.formula.ported and "scale" not in self.scope:
+            found += [
+                f"{e.label} divides by the sample SD, as in R. For statsmodels' numbers, write "
+                "standardize() in its place."
+                for e in self.formula.expressions
+                if "scale" in e.calls and "ddof" not in e.source
+            ]
         return [text for text in found if text]
 
     @property

@@ -14,6 +14,7 @@ from regkit.fit import Fit
 from regkit.inference import wald
 from regkit.inference.distributions import chi2_pvalue
 from regkit.inference.multiplicity import corrected
+from regkit.inference.prediction import linear_predictor
 from regkit.report.ported import Frames, retitled
 
 _ROBUST = ("HC0", "HC1", "HC2", "HC3")
@@ -28,7 +29,8 @@ _LEFT_OUT = {
     "score_test": "use add1(terms), or rk.compare with the larger model",
     "get_distribution": "use predict(), with scipy.stats for the distribution",
     "resid_anscombe": "use resid_deviance, which is close to it",
-    "resid_working": "use resid_pearson",
+    "diagn": "use diagnose().tests",
+    "null": "fit the model with 1 as its only term, and use mu",
     "plot_partial_residuals": "use plot_effect(column)",
     "plot_ceres_residuals": "use plot_effect(column)",
     "lnalpha": "use np.log(result.dispersion)",
@@ -191,6 +193,11 @@ class _Likelihood(_Members):
         return self._result.resid_deviance
 
     @property
+    def resid_working(self) -> pd.Series:
+        fit = self._result._verified
+        return self._result.resid / fit.link.slope(linear_predictor(fit, fit.rows))
+
+    @property
     def bic_llf(self) -> float:
         return self._result.bic
 
@@ -206,6 +213,14 @@ class _Binary(_Members):
     @staticmethod
     def _serves(fit: Fit) -> bool:
         return isinstance(fit, LikelihoodFit) and fit.is_binary
+
+    @property
+    def resid_generalized(self) -> pd.Series:
+        fit = self._result._verified
+        tails, rows = fit.link.tails(linear_predictor(fit, fit.rows)), fit.rows
+        return pd.Series(
+            np.where(rows.response, tails.slope_over_p, -tails.slope_over_q), rows.index
+        )
 
     @checking_keywords
     def pred_table(self, threshold: float = 0.5) -> Array:
