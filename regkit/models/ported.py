@@ -27,7 +27,7 @@ from regkit.sample.protocol import Sample
 # Settings of statsmodels' optimisers. A regkit fit converges or is refused, so they do nothing.
 _TUNING = frozenset({
     "start_params", "method", "maxiter", "max_iter", "maxfun", "tol", "gtol", "p_tol", "atol",
-    "rtol", "disp", "full_output", "warn_convergence", "max_start_irls", "conv",
+    "rtol", "full_output", "warn_convergence", "max_start_irls", "conv",
 })  # fmt: skip
 _NESTED_FACTOR = re.compile(r"\s*~?\s*0\s*\+\s*C\(([^(),]+)\)\s*")
 _TWO_COUNTS = re.compile(r"\s*(\w+)\s*\+\s*(\w+)\s*(~.*)", re.DOTALL)
@@ -128,6 +128,7 @@ class Ported(Estimator):
         cov_type: str | None = None,
         cov_kwds: Mapping[str, Any] | None = None,
         use_t: bool | None = None,
+        disp: object = False,
         **options: Any,
     ) -> Any:
         """Fit the model. Settings of statsmodels' optimisers, such as ``maxiter``, do nothing.

@@ -237,7 +237,7 @@ class Unlabelled:
         self._result = result
 
     def __getattr__(self, name: str) -> Any:
-        found = getattr(self._result, name)
+        found = getattr(object.__getattribute__(self, "_result"), name)
         return found.to_numpy() if isinstance(found, pd.Series | pd.DataFrame) else found
 
 
