@@ -168,6 +168,7 @@ def arguments(smf, data):
     yield smf.ols("wage ~ half(educ)", data, eval_env={"half": lambda x: x / 2}).fit().params
     model = smf.wls("wage ~ educ + tenure", holed, weights=holed["w"], missing="drop")
     yield [model.nobs, model.df_model, model.df_resid, model.k_constant]
+    yield from (model.wendog, model.wexog)
     yield from (model.weights, model.data.orig_exog, model.data.orig_endog, model.data.row_labels)
 
 
@@ -268,6 +269,7 @@ def binary(smf, data):
         yield from (result.summary2().tables[1], np.exp(result.conf_int()))
         yield result.wald_test_terms(scalar=True).table.astype(float)
         yield result.resid_generalized
+        yield from (curve(result.fittedvalues) for curve in (result.model.cdf, result.model.pdf))
 
 
 def margins(smf, data):

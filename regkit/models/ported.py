@@ -205,6 +205,11 @@ class _Linear(Ported):
         return self.exog * np.sqrt(self.weights)[:, None]
 
     @property
+    def wendog(self) -> Array:
+        """`endog`, times the roots of the weights."""
+        return self.endog * np.sqrt(self.weights)
+
+    @property
     def pinv_wexog(self) -> Array:
         """The pseudo-inverse of `wexog`."""
         return np.linalg.pinv(self.wexog)
@@ -345,7 +350,17 @@ class glm(Ported, GLM):
         return Ported.fit(model, cov_type=cov_type, cov_kwds=cov_kwds, use_t=use_t, **options)
 
 
-class logit(Ported, Logit):
+class _Binary(Ported, GLM):
+    def cdf(self, index: Any) -> Array:
+        """The probability at a linear index."""
+        return self._link.mean(np.asarray(index, dtype=float))
+
+    def pdf(self, index: Any) -> Array:
+        """The slope of `cdf`."""
+        return self._link.slope(np.asarray(index, dtype=float))
+
+
+class logit(_Binary, Logit):
     """`Logit` with the arguments and order of `ols`.
 
     Examples
@@ -355,7 +370,7 @@ class logit(Ported, Logit):
     """
 
 
-class probit(Ported, Probit):
+class probit(_Binary, Probit):
     """`Probit` with the arguments and order of `ols`.
 
     Examples
