@@ -44,7 +44,7 @@ from regkit.results.base import Result
 from regkit.sample.protocol import Sample
 from regkit.testing import check_estimator
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "AR1",
