@@ -224,3 +224,17 @@ def test_an_empty_cell_spoils_only_its_own_group():
         found = result.marginal_effects("g", by="side")
     assert found["estimate"].isna().tolist() == [False, False, False, True]
     assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize("method", ["eyex", "eydx", "dyex"])
+def test_get_margeff_takes_statsmodels_methods(method):
+    from statsmodels.formula.api import logit
+
+    ours, theirs = (
+        result.get_margeff(method=method).summary_frame()
+        for result in (
+            rk.Logit("event ~ x + z", DATA).fit(),
+            logit("event ~ x + z", DATA).fit(disp=0),
+        )
+    )
+    pd.testing.assert_frame_equal(ours, theirs, rtol=1e-6)

@@ -10,6 +10,8 @@ from regkit.report.numbers import percent
 from regkit.report.render import Document, Renderable, Table
 from regkit.report.summary import covariance_line, estimate_cells, short_formula
 
+_HEADINGS = {"dydx": "dy/dx", "eyex": "d(lny)/d(lnx)", "dyex": "dy/d(lnx)", "eydx": "d(lny)/dx"}
+
 
 class Margins(Renderable):
     """Average marginal effects.
@@ -31,8 +33,9 @@ class Margins(Renderable):
         fit: Fit,
         effects: Callable[..., pd.DataFrame],
         title: str = "Average marginal effects",
+        method: str = "dydx",
     ) -> None:
-        self._title = title
+        self._title, self._heading = title, _HEADINGS.get(method, method)
         self._effects, self._frames = effects, {0.05: effects()}
         self._details = [short_formula(fit), covariance_line(fit)]
         columns = self._frames[0.05].to_numpy(copy=True).T
@@ -42,7 +45,7 @@ class Margins(Renderable):
         """The effects, with statsmodels' column names."""
         if alpha not in self._frames:
             self._frames[alpha] = self._effects(alpha=alpha)
-        names = ["dy/dx", "Std. Err.", "z", "Pr(>|z|)", "Conf. Int. Low", "Cont. Int. Hi."]
+        names = [self._heading, "Std. Err.", "z", "Pr(>|z|)", "Conf. Int. Low", "Cont. Int. Hi."]
         return self._frames[alpha].set_axis(names, axis=1).copy()
 
     def conf_int(self, alpha: float = 0.05) -> Array:
@@ -59,7 +62,7 @@ class Margins(Renderable):
             for label, *row in self.summary_frame(alpha).itertuples()
         ]
         ends = percent(alpha / 2), percent(1 - alpha / 2)
-        header = ["", "dy/dx", "Std. error", "z", "p-value", *ends]
+        header = ["", self._heading, "Std. error", "z", "p-value", *ends]
         return Document(self._title, self._details, [Table(header, rows, "l...r..")])
 
     def document(self) -> Document:

@@ -1,6 +1,7 @@
 """What the results of models with a deviance share."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -88,7 +89,7 @@ class LikelihoodTests(InferenceResult):
         Parameters
         ----------
         at, method, dummy
-            Only "overall" and "dydx". A category's effect is always a difference. But the
+            Only "overall", with any `method`. A category's effect is always a difference. But the
             lower-case models follow statsmodels: an effect for each coefficient, `at` "overall",
             "mean" or "median", and differences only with `dummy`.
 
@@ -101,9 +102,14 @@ class LikelihoodTests(InferenceResult):
             found, index = column_effects(self._verified, self.model.exog, at, bool(dummy))
             title = "Average marginal effects" if at == "overall" else f"Effects at the {at}"
             return Margins(self._fit, lambda alpha=0.05: found.frame(alpha, index), title)
-        if (at, method) != ("overall", "dydx"):
+        if at != "overall":
             raise RegkitError(
-                "get_margeff gives average effects only (at='overall', method='dydx'). For those "
-                "at chosen values, use marginal_effects(at=...)."
+                "get_margeff gives average effects only (at='overall'). For those at chosen "
+                "values, use marginal_effects(at=...)."
             )
-        return Margins(self._fit, self.marginal_effects)
+        if method != "dydx" and self._fit.design.formula.ported:
+            raise RegkitError(
+                f"Use marginal_effects(method={method!r}), which gives one effect for each column "
+                "of the data, where statsmodels gives one for each coefficient."
+            )
+        return Margins(self._fit, partial(self.marginal_effects, method=method), method=method)
