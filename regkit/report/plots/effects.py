@@ -92,6 +92,10 @@ def _shown(value: object) -> str:
     return f"{value:.4g}" if isinstance(value, float) else str(value).removesuffix(" 00:00:00")
 
 
+def _in_days(values: pd.Index) -> pd.Index:
+    return values / pd.Timedelta(days=1) if values.dtype.kind == "m" else values
+
+
 def _curves(table: pd.DataFrame, along: int) -> list[tuple[str, pd.DataFrame]]:
     """The table's parts along one level of its index, with the labels of the others."""
     levels = [table.index.get_level_values(n) for n in range(table.index.nlevels)]
@@ -116,7 +120,7 @@ def _draw(
             handles.append(canvas.points(ax, x, curve, n, False))
             continue
         curve, colour = curve.sort_index(), canvas.style(n)["color"]
-        x = curve.index / pd.Timedelta(days=1) if ticks.dtype.kind == "m" else curve.index
+        x = _in_days(curve.index)
         handles += ax.plot(x, curve["estimate"], DASHES[n % len(DASHES)], color=colour)
         if _has_intervals(table):
             ends = curve["conf_low"], curve["conf_high"]
@@ -208,7 +212,8 @@ def effect(
         response = f"{link}{response}, relative to the average {labels.get(name)}"
     ax, bands = _draw(ax, table, along, numeric, labels)
     if "above" in table:
-        x, table = ax.lines[-1].get_xdata(), table.sort_index()
+        table = table.sort_index()
+        x = _in_days(table.index)
         edges = [ax.plot(x, table[e], "--", color=GREY, linewidth=1)[0] for e in ("above", "below")]
         middle = "the fit" if logged else "the mean"
         canvas.legend(ax, [bands[0], edges[0]], [middle, "a new observation"])
