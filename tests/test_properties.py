@@ -118,6 +118,13 @@ def by_row(values, s):
     return np.asarray(values, dtype=float)[np.argsort(times[times >= lost_to_lags])]
 
 
+def term_tests(result, s):
+    table = result.anova()
+    if hasattr(result, "cov_re"):  # as in lmerTest, a joint test's df depend on the contrasts
+        table.loc[table.df > 1, ["df_denom", "PR(>F)"]] = np.nan
+    return np.sort(table.to_numpy(), axis=0)
+
+
 def diagnosis(result, s):
     dated = "time" in inspect.signature(result.diagnose).parameters
     tests = result.diagnose(**({"time": s["t"]} if dated else {})).tests
@@ -131,7 +138,7 @@ QUESTIONS = {
     "predict": lambda r, s: r.predict(s.new),
     "intervals": lambda r, s: r.get_prediction(s.new).summary_frame().select_dtypes("number"),
     "score": lambda r, s: r.score(s.new),
-    "anova": lambda r, s: np.sort(r.anova().to_numpy(), axis=0),
+    "anova": term_tests,
     "slopes": slopes,
     "means": lambda r, s: r.adjusted_means(s["g"]),
     "pairs": lambda r, s: r.pairwise(s["g"], at={s["x"]: 3 * s.x_unit + s.x_origin}),
@@ -154,8 +161,12 @@ class Recorder:
         self.drawn = []
 
     def plot(self, x, y, *_, **__):
+        self.x = x
         self.drawn += [np.asarray(x, dtype=float), np.asarray(y, dtype=float)]
         return [self]
+
+    def get_xdata(self):
+        return self.x
 
     def fill_between(self, x, low, high, **_):
         return self.plot(low, high)
@@ -164,6 +175,8 @@ class Recorder:
         return []
 
     def __getattr__(self, name):
+        if name.startswith("__"):
+            raise AttributeError(name)
         return self
 
     def __call__(self, *_, **__):

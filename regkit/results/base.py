@@ -90,11 +90,11 @@ class Result:
             return object.__getattribute__(self, name)  # with its own reason for failing
         if holder := ported.holder(self, name):
             return getattr(holder, name)
-        for kind in Result._kinds:
-            if name in vars(kind):
-                if self._fit.sampling is None and hasattr(kind, "bse"):
-                    raise self._fit.without_inference(name)
-                raise Unavailable(f"This {self._fit.method} fit has no {name}; {kind._holders}.")
+        if kinds := [kind for kind in Result._kinds if name in vars(kind)]:
+            if self._fit.sampling is None and all(hasattr(kind, "bse") for kind in kinds):
+                raise self._fit.without_inference(name)
+            holders = "; ".join(dict.fromkeys(kind._holders for kind in kinds))
+            raise Unavailable(f"This {self._fit.method} fit has no {name}; {holders}.")
         known = [name for name in dir(self) if not name.startswith("_")]
         raise AttributeError(f"A result has no {name!r}. {suggestion(name, known)}")
 

@@ -59,7 +59,7 @@ class _Examination:
                 "of freedom. Remove the terms that reproduce the response."
             )
         self.residuals = residuals = fit.whitened_residuals()
-        unweighted = fit.weights is None and not fit.correlated
+        unweighted = rows.weights is None and not fit.correlated
         fitted = rows.response - (residuals if unweighted else fit.residuals())
         pairs = _pairs(fit, time, group)
         self.links = len(pairs[0])
