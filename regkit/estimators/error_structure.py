@@ -24,6 +24,10 @@ from regkit.sample.time import timeline, with_last_rows
 # For the correlation over the median gap: the largest tried, and the largest that is not remarked.
 _RHO_LIMIT, _RANDOM_WALK = 0.99999, 0.9999
 _SPAN = 1e-4  # of the parabola that refines it
+_POSITIVE_WINS = 1e-9  # with even gaps only, rho and -rho tie
+_RHO_TOLERANCE = 1e-10
+_SYMMETRIC, _SINGULAR = 1e-8, 1e-7  # as shares of the errors' deviations
+_EXACT_ROW = 1e-20  # of the mean squared residual
 
 
 @dataclass(frozen=True)
@@ -126,9 +130,13 @@ def _estimate_rho(rows: Rows, previous: Array, gaps: Array) -> float:
         return np.inf if failed else rows.count * np.log(root[-1, -1]) + counts @ np.log(spread)
 
     grid = np.linspace(-1, 1, 41) * np.arctanh(min(_RHO_LIMIT ** (1 / _usual(gaps)), 1 - 1e-15))
-    best = int(np.argmin(np.array([deviance(point) for point in grid]) - 1e-9 * (grid > 0)))
+    best = int(
+        np.argmin(np.array([deviance(point) for point in grid]) - _POSITIVE_WINS * (grid > 0))
+    )
     bounds = grid[max(best - 1, 0)], grid[min(best + 1, len(grid) - 1)]
-    found = minimize_scalar(deviance, bounds=bounds, method="bounded", options={"xatol": 1e-10})
+    found = minimize_scalar(
+        deviance, bounds=bounds, method="bounded", options={"xatol": _RHO_TOLERANCE}
+    )
     # Values alone place a minimum to half their digits; a parabola through wider ones does better.
     low, middle, high = (deviance(found.x + step) for step in (-_SPAN, 0, _SPAN))
     move = _SPAN * (low - high) / 2 / (low - 2 * middle + high) if low > middle < high else 0.0
@@ -173,7 +181,7 @@ def fit_dense(rows: Rows, sigma: Array) -> LinearFit:
         part = slice(start, start + 256)
         alike = (
             np.abs(sigma[part, start:] - sigma[start:, part].T)
-            <= 1e-8 * scale[part, None] * scale[start:]
+            <= _SYMMETRIC * scale[part, None] * scale[start:]
         )
         if not alike.all():
             where = listing([rows.label(start + i) for i in np.argwhere(~alike)[0]], quote=False)
@@ -182,7 +190,7 @@ def fit_dense(rows: Rows, sigma: Array) -> LinearFit:
                 "errors' covariance matrix."
             )
     lower, failed = lapack.dpotrf(sigma.T, lower=1, clean=1)
-    weak = np.flatnonzero(lower.diagonal() <= 1e-7 * scale)
+    weak = np.flatnonzero(lower.diagonal() <= _SINGULAR * scale)
     if failed or len(weak):
         raise RegkitError(
             f"sigma is not positive definite: it fails at row "
@@ -200,7 +208,7 @@ def fit_feasible(rows: Rows) -> LinearFit:
         raise RegkitError("Weights cannot be estimated from a perfect fit. Use OLS.")
     squares = rows.per_observation(start.whitened_residuals()) ** 2
     # A row that the model fits exactly says nothing of its variance, and has no logarithm.
-    telling = squares > 1e-20 * start.scale
+    telling = squares > _EXACT_ROW * start.scale
     everyone = with_response(rows, np.log(np.where(telling, squares, start.scale)))
     some = everyone
     if not telling.all():

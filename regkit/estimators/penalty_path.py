@@ -12,6 +12,9 @@ from regkit.linalg.subspace import remove, singular_triples
 from regkit.sample.folds import FoldRule
 
 GRID_SIZE = 100
+_NO_SINGULAR_VALUE = 1e-11  # of the largest
+# Shares of the largest eigenvalue: rounding, and the least that keeps ten digits.
+_NO_EIGENVALUE, _SAFE_EIGENVALUE = 1e-13, 1e-6
 
 
 @dataclass(frozen=True)
@@ -64,11 +67,11 @@ class Problem:
         if exempt.any():
             scales = factor.scales[exempt]
             u, d, vt = np.linalg.svd(factor.x[:, exempt] / scales, full_matrices=False)
-            live = d > 1e-11 * d.max(initial=0)
+            live = d > _NO_SINGULAR_VALUE * d.max(initial=0)
             self.free, self.basis = (vt[live] / scales).T / d[live], u[:, live]
             before = squared_norms(self.x.T)
             self.x, self.y = remove(self.basis, self.x), remove(self.basis, self.y)
-            self.x[:, squared_norms(self.x.T) <= 1e-22 * before] = 0.0
+            self.x[:, squared_norms(self.x.T) <= _NO_SINGULAR_VALUE**2 * before] = 0.0
 
     def slopes(self, solutions: Array, response: float = 1.0) -> Array:
         """Slopes in the data's units, from solutions for the penalised columns alone."""
@@ -112,8 +115,10 @@ class Problem:
         x = self.x
         if min(x.shape) > 50:  # an eigendecomposition is quicker, if no small value matters
             squares, vectors = np.linalg.eigh(x.T @ x if len(x) >= x.shape[1] else x @ x.T)
-            live = squares > 1e-13 * squares[-1]
-            if max(least_ridge, squares[0]) > 1e-6 * squares[-1] or self._has_gap(squares, live):
+            live = squares > _NO_EIGENVALUE * squares[-1]
+            if max(least_ridge, squares[0]) > _SAFE_EIGENVALUE * squares[-1] or self._has_gap(
+                squares, live
+            ):
                 squares, vectors = squares[live], vectors[:, live].T
                 if len(x) < x.shape[1]:
                     vectors = vectors @ x / np.sqrt(squares)[:, None]
@@ -125,7 +130,10 @@ class Problem:
         """Whether the only small values are the zeros that centring and projecting left."""
         expected = self.factor.columns.intercept + self.basis.shape[1]
         few_rows = len(self.x) < self.x.shape[1]
-        return few_rows and (squares <= 1e-6 * squares[-1]).sum() == (~live).sum() <= expected
+        return (
+            few_rows
+            and (squares <= _SAFE_EIGENVALUE * squares[-1]).sum() == (~live).sum() <= expected
+        )
 
     def df(self, alpha: float, slopes: Array) -> float:
         """The trace of the hat matrix, among the columns in use."""

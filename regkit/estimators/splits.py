@@ -19,6 +19,7 @@ from regkit.sample.rows import Rows
 # A fold's training factor, and a function from sets of coefficients (one per row) to their
 # weighted sums of squared errors on the held-out rows, with the weight of those rows.
 Split = tuple[Factor, Callable[[Array], tuple[Array, float]]]
+_DROWNED = 1e-10  # a smaller share of a sum of squares has too few digits left
 
 
 def _errors_on(test: Sample, shifted: Array) -> tuple[Array, float]:
@@ -58,7 +59,7 @@ def _split_by_reading(folds: Folds, fold: int) -> Split:
 def _is_drowned(folds: Folds, sums: Array, squares: Array, whole: Array) -> bool:
     """Whether held-out rows are so extreme that the training rows vanish beside them."""
     centred = squares - sums**2 / sums[0] if folds.sample.design.formula.intercept else squares
-    return bool(((squares > 0) & (centred < 1e-10 * whole))[1:].any())
+    return bool(((squares > 0) & (centred < _DROWNED * whole))[1:].any())
 
 
 def _split_rows(folds: Folds, rows: Rows) -> tuple[Factor, Callable[[int], Split]]:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from regkit.arrays import Array
+from regkit.arrays import TINY, Array
 from regkit.data.columns import DATE, DURATION, FLAG, NUMBER, kind_of
 from regkit.errors import RegkitError, listing, suggestion, warn
 from regkit.fit import Fit
@@ -19,6 +19,8 @@ from regkit.sample.profiles import regressor_columns
 
 # Gradients of so many cells, with this share filled, are multiplied as a sparse matrix.
 _LARGE, _SPARSE = 100_000, 0.02
+# A numerical gradient's error, as a share of each entry and of the largest.
+_OF_EACH, _OF_LARGEST = 1e-6, 1e-11
 
 
 def estimated(fit: Fit, values: Array, gradients: Array, index: pd.Index) -> Estimates:
@@ -27,10 +29,10 @@ def estimated(fit: Fit, values: Array, gradients: Array, index: pd.Index) -> Est
     if (null := null_direction(fit)) is not None:
         # Gradients are measured in units of their columns, so that no column's units matter.
         norms = np.sqrt(squared_norms(fit.root.matrix.T))[:-1]
-        norms = np.where(norms > 0, norms, fit.nobs**0.5 / np.maximum(np.abs(null[0]), 1e-300))
+        norms = np.where(norms > 0, norms, fit.nobs**0.5 / np.maximum(np.abs(null[0]), TINY))
         with np.errstate(invalid="ignore", over="ignore"):  # separated means can be infinite
             size = np.abs(gradients / norms).max(axis=1) * np.abs(null[0] * norms).max()
-            rounding = 1e-6 * np.abs(gradients) @ np.abs(null[0]) + 1e-11 * size
+            rounding = _OF_EACH * np.abs(gradients) @ np.abs(null[0]) + _OF_LARGEST * size
             unknown |= np.abs(gradients @ null[0]) > rounding
     if unknown.any():
         warn(

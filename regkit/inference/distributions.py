@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import scipy  # it loads scipy.special on first use, which a bare fit never needs
 
+from regkit.arrays import TINY
 from regkit.errors import check_level
 
 
@@ -15,7 +16,7 @@ def t_pvalue(statistic: Any, df: Any) -> Any:
 
 def t_size(pvalue: Any, df: Any) -> Any:
     """The inverse of `t_pvalue`."""
-    half = np.maximum(pvalue, 1e-300) / 2
+    half = np.maximum(pvalue, TINY) / 2
     return -(scipy.special.ndtri(half) if np.all(df == np.inf) else scipy.special.stdtrit(df, half))
 
 

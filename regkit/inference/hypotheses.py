@@ -18,6 +18,9 @@ from regkit.inference.after_search import is_selected, refuse_after_search
 from regkit.inference.truncated import truncated_f_pvalue
 from regkit.inference.wald import Joint, combinations, covariance_of, joint_test
 
+# Among balanced restrictions: what is only rounding, and how closely repeated ones must agree.
+_ROUNDING, _CONSISTENT = 1e-12, 1e-9
+
 
 @dataclass(frozen=True)
 class Hypothesis:
@@ -175,10 +178,12 @@ def _independent(hypothesis: Hypothesis) -> tuple[Array, Array]:
     balance = np.abs(matrix).max(axis=0)
     balanced = matrix[:, balance > 0] / balance[balance > 0]
     triangle, order = qr(balanced.T, mode="r", pivoting=True)
-    rank = np.count_nonzero(np.abs(triangle.diagonal()) > 1e-12)
+    rank = np.count_nonzero(np.abs(triangle.diagonal()) > _ROUNDING)
     independent = order[:rank]
     implied = values[independent] @ solve_triangular(triangle[:rank, :rank], triangle[:rank, rank:])
-    if not np.allclose(implied, values[order[rank:]], rtol=1e-9, atol=1e-12 * np.abs(values).max()):
+    if not np.allclose(
+        implied, values[order[rank:]], _CONSISTENT, _ROUNDING * np.abs(values).max()
+    ):
         raise RegkitError(
             "The restrictions contradict each other. Remove one of those in conflict."
         )

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from regkit import limits
-from regkit.arrays import Array
+from regkit.arrays import TINY, Array
 from regkit.linalg.factor import squared_norms
 from regkit.runtime import Kernel
 
@@ -23,6 +23,9 @@ _HISTORY = 16
 _DAMPING = 1e-11  # above the rounding of a sum of squares
 _TIE = 1e-10  # a score within this share of its penalty does not enter
 _GUESSES = 8
+# Shares of a squared norm: under the first a column is dependent; the others are rounding.
+_DEPENDENT, _ROUNDING, _JITTER = 1e-10, 1e-14, 1e-13
+_LOWEST_APPROACH = 1e-6  # of the largest useful penalty
 
 
 def _dot(a: Array, b: Array, count: int) -> float:
@@ -121,9 +124,9 @@ def _follow(
             square = _dot(residual, residual, length)
             for h in range(_HISTORY if width > 4 * _HISTORY else 0):
                 mixed = _dot(residual, past[h], length)
-                multiple = mixed / max(_dot(past[h], past[h], length), 1e-300)
+                multiple = mixed / max(_dot(past[h], past[h], length), TINY)
                 bounds[0, h] = abs(multiple)
-                bounds[1, h] = math.sqrt(max(square - multiple * mixed, 0.0) + 1e-14 * square)
+                bounds[1, h] = math.sqrt(max(square - multiple * mixed, 0.0) + _ROUNDING * square)
             found = 0
             for j in range(width):
                 if signs[j] != 0:
@@ -156,12 +159,12 @@ def _follow(
                     new[a] = _dot(x[j], x[active[a]], min(heights[j], heights[active[a]]))
                 _forward(root, new, size)
                 pivot = norms[j] ** 2 + ridge - _dot(new, new, size)
-                dependent = pivot < 1e-10 * norms[j] ** 2
+                dependent = pivot < _DEPENDENT * norms[j] ** 2
                 if dependent and turn:
                     continue
                 # A dependent column enters alone, with a tiny pivot: the next step then runs
                 # along the null direction until it has replaced another column.
-                new[size] = math.sqrt(max(pivot, 1e-14 * norms[j] ** 2))
+                new[size] = math.sqrt(max(pivot, _ROUNDING * norms[j] ** 2))
                 signs[j] = 1.0 if gradient[j] > 0 else -1.0
                 active[size], slope[size] = j, gradient[j] - penalty * signs[j]
                 size += 1
@@ -191,7 +194,7 @@ def sparse_path(x: Array, y: Array, l1: Array, l2: Array) -> tuple[Array, bool]:
         heights += -heights % 16
     top = np.abs(np.einsum("ji,i->j", columns, y)).max()
     if width > length and l1[0] < top / 2:  # approaching gradually keeps the active set small
-        approach = np.geomspace(top, max(l1[0], 1e-6 * top), 20, endpoint=False)
+        approach = np.geomspace(top, max(l1[0], _LOWEST_APPROACH * top), 20, endpoint=False)
         l1, l2 = np.append(approach, l1), np.append(np.full(20, l2[0]), l2)
     room = min(width, limits.COLUMNS if l2.any() else length + 1)
     active, root = np.zeros(room, np.int64), np.empty((room, room))
@@ -207,7 +210,7 @@ def sparse_path(x: Array, y: Array, l1: Array, l2: Array) -> tuple[Array, bool]:
             square = rows @ rows.T
         else:
             square = gram.take(chosen, axis=0).take(chosen, axis=1)
-        square.flat[:: size + 1] += ridge + 1e-13 * norms[chosen] ** 2
+        square.flat[:: size + 1] += ridge + _JITTER * norms[chosen] ** 2
         root[:size, :size] = np.linalg.cholesky(square.T)
 
     factored = l2[0]

@@ -8,11 +8,12 @@ squares: exact to rounding, where a linear programme would have a tolerance of i
 
 import numpy as np
 
-from regkit.arrays import Array
+from regkit.arrays import TINY, Array
 from regkit.linalg.factor import squared_norms
 
 # The cosine below which a row is taken to lie in a plane: above the rounding of a null space.
 ANGLE = 1e-9
+_FINER = 1e-3  # the search resolves this share of that angle
 
 
 def unit_rows(rows: Array) -> Array:
@@ -24,10 +25,10 @@ def _nearest(rows: Array, target: Array, angle: float) -> tuple[Array, Array]:
     the target; zero if that is only rounding. By the method of Lawson and Hanson."""
     chosen, weights, left = np.zeros(0, np.intp), np.zeros(0), target
     size = np.linalg.norm(target)
-    while (length := np.linalg.norm(left)) > 1e-3 * angle * (size + weights.sum()):
+    while (length := np.linalg.norm(left)) > _FINER * angle * (size + weights.sum()):
         pulls = rows @ left
         pulls[chosen] = 0.0
-        if not len(rows) or pulls.max() <= 1e-3 * angle * length:
+        if not len(rows) or pulls.max() <= _FINER * angle * length:
             return chosen, left
         trying, mix = np.append(chosen, pulls.argmax()), np.append(weights, 0.0)
         while True:
@@ -35,7 +36,7 @@ def _nearest(rows: Array, target: Array, angle: float) -> tuple[Array, Array]:
             best = np.linalg.lstsq(root, basis.T @ target, rcond=None)[0]
             if (best > 0).all():
                 break
-            shares = np.where(best > 0, np.inf, mix / np.maximum(mix - best, 1e-300))
+            shares = np.where(best > 0, np.inf, mix / np.maximum(mix - best, TINY))
             mix += shares.min() * (best - mix)
             trying, mix = np.delete(trying, shares.argmin()), np.delete(mix, shares.argmin())
         after = target - basis @ (basis.T @ target)

@@ -20,6 +20,11 @@ from regkit.runtime import cached_property
 
 # What storing a value may cost it, with room for a trip through a 15-digit text file.
 ROUNDING = 16 * np.finfo(float).eps
+_NO_VARIANCE = 1e-14  # of a mean square, from which the variance is a difference
+_IN_NULL_SPACE = 1e-9  # the least rounding allowed along a null direction
+# float32 blurs a column by this share of its norm, but never by more than this of its spread.
+_SINGLE, _SINGLE_OF_SPREAD = 1e-6, 1e-4
+_UNSEEN = 1e-2  # of the response's rounding
 
 
 @dataclass(frozen=True)
@@ -93,7 +98,7 @@ class Factor(Record):
             return np.sqrt(squared_norms(self.matrix[1:, 1:].T) / self.weight)
         squares = squared_norms(self.matrix.T) / self.weight
         variances = squares - self.columns.means**2
-        return np.sqrt(np.where(variances > 1e-14 * squares, variances, 0.0))
+        return np.sqrt(np.where(variances > _NO_VARIANCE * squares, variances, 0.0))
 
     @property
     def scales(self) -> Array:
@@ -184,7 +189,9 @@ class Triangle(Factor):
         mix = 1 + np.log(np.arange(len(aliased)) + np.pi) * 1e3 % 1
         direction[aliased] = mix / np.where(sizes > 0, sizes, 1)
         direction[self.kept] = -self.dependence(aliased) @ direction[aliased]
-        return direction, 1e-9 + 100 * float(np.abs(direction) @ columns.noise[:-1]) / rows
+        return direction, _IN_NULL_SPACE + 100 * float(
+            np.abs(direction) @ columns.noise[:-1]
+        ) / rows
 
     def centred_on(self, shifted: Array, params: Array) -> "Triangle":
         """This curvature, about other estimates: a loss's quadratic approximation there."""
@@ -273,7 +280,7 @@ def careful_triangle(
         return high / scale, low / scale
 
     floors, whole = columns.noise.copy(), norms + np.abs(columns.shift) * columns.weight**0.5
-    narrow, lost = np.minimum(1e-6 * whole, 1e-4 * norms), np.zeros(width)
+    narrow, lost = np.minimum(_SINGLE * whole, _SINGLE_OF_SPREAD * norms), np.zeros(width)
     single, rounded, heirs = list(coding.single), list(coding.rounded), np.zeros(width, dtype=bool)
     floors[single] = np.maximum(floors, narrow)[single]
     lost[rounded], heirs[list(coding.stored)] = np.finfo(np.float32).eps * whole[rounded], True
@@ -302,7 +309,7 @@ def careful_triangle(
             params[0] = math.fsum(np.concatenate([*parts, *extended.two_product(value, -shift)]))
     matrix = high * unit
     if len(live) == rank:  # in a perfect fit, a coefficient that moves nothing is zero
-        params[np.abs(params) * whole[:-1] <= 1e-2 * columns.noise[-1]] = 0.0
+        params[np.abs(params) * whole[:-1] <= _UNSEEN * columns.noise[-1]] = 0.0
     _flatten_constants(matrix, columns)
     inverse = inverse / unit[kept, None]
     return Triangle(matrix, columns, kept, inverse, coefficients, params, loadings)

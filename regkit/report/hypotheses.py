@@ -119,6 +119,10 @@ class FTest(_JointNumbers):
         )
 
 
+# The columns of a comparison that are left out where the models have no value for them.
+_NEEDS_LIKELIHOOD = np.array([0, 1, 0, 1, 0, 0, 1, 1], dtype=bool)
+
+
 class Comparison(_JointNumbers):
     """F-tests along a chain of nested models.
 
@@ -161,6 +165,7 @@ class Comparison(_JointNumbers):
             "AIC change",
             "BIC change",
         ]
-        return Document(
-            "Nested models", self._details, [Table(header, rows, "lr.r..r..")], self._notes
-        )
+        shown = [0, *(1 + np.flatnonzero(self.table.notna().any() | ~_NEEDS_LIKELIHOOD))]
+        header, *rows = ([row[j] for j in shown] for row in (header, *rows))
+        table = Table(header, rows, "".join("lr.r..r.."[j] for j in shown))
+        return Document("Nested models", self._details, [table], self._notes)

@@ -18,6 +18,8 @@ from regkit.results.likelihood import LikelihoodTests
 from regkit.results.members import measure
 from regkit.runtime import cached_property
 
+_MOVED = 1e-3  # on the index, where separation moves rows by whole units
+
 
 def _misses(fit: Fit) -> Array:
     return (fit.rows.response[:, None] == np.arange(len(fit.link.outcomes))) - means(fit, fit.rows)
@@ -36,7 +38,7 @@ def _log_odds(labels: pd.Index, fit: Fit) -> pd.DataFrame:
 def _finite_index(fit: Fit) -> Array:
     index = linear_predictor(fit, fit.rows)
     for rival in fit.rivals:  # an index that separation moves has no estimate
-        index[np.abs(fit.rows.linear_index(rival) - index) > 1e-3] = np.nan
+        index[np.abs(fit.rows.linear_index(rival) - index) > _MOVED] = np.nan
     return index
 
 

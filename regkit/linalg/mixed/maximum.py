@@ -33,6 +33,7 @@ _FLAT = 1e-9
 # lower one is nearly always on the boundary, so an inner peak is doubted only if that is cheap.
 _FEW_GROUPS, _FEW_AT_BOUNDARY, _CHEAP_TAIL = 5, 100, 200
 _SAME_PEAK = 1e-8
+_SUFFICIENT = 1e-4  # the share of its promised gain that a step must make
 
 
 class NoMaximum(Exception):
@@ -155,7 +156,7 @@ def _newton(gradient: Array, curvature: Array, lowest: Array) -> Array:
 def _descend(point: Point, chart: Chart, step: Array, gain: float) -> Point | None:
     # No variance grows more than twentyfold at once.
     length = 0.95 / max(step[np.isfinite(chart.lowest)].max(), 0.95)
-    allowed = _UNSEEN_GAIN if gain < _UNSEEN_GAIN else -1e-4 * gain
+    allowed = _UNSEEN_GAIN if gain < _UNSEEN_GAIN else -_SUFFICIENT * gain
     for _ in range(_MOST_HALVINGS):
         with contextlib.suppress(np.linalg.LinAlgError):
             trial = point.after(chart, length * step)

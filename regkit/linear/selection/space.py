@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import qr
 
-from regkit.arrays import Array
+from regkit.arrays import TINY, Array
 from regkit.errors import RegkitError
 from regkit.estimators.least_squares import least_squares
 from regkit.estimators.linear_fit import LinearFit, log_likelihood
@@ -19,6 +19,8 @@ from regkit.sample.protocol import Sample
 from regkit.sample.reduction import factor_of
 
 NAMES = {"aic": "AIC", "bic": "BIC", "adjr2": "adjusted R²", "cp": "Cp"}
+_TANGLED = 1e-3  # the share of a column's own part that another column must repeat
+_CANCELLED = 1e-8  # a smaller share of a sum of squares has lost its digits
 
 
 def scoring_of(criterion: str, df: Array, nobs: int, variance: float) -> Array:
@@ -49,7 +51,7 @@ class Space:
         norms = np.sqrt(squared_norms(factor.x.T))
         noise, self.nobs = factor.columns.noise, factor.nobs
         # Columns are scaled so that a part shorter than 1 is rounding.
-        self.units = np.maximum(np.maximum(NEGLIGIBLE * norms, noise[first:-1]), 1e-300)
+        self.units = np.maximum(np.maximum(NEGLIGIBLE * norms, noise[first:-1]), TINY)
         self.x, self.y = factor.x / self.units, factor.y
         self.least = max(noise[-1], NEGLIGIBLE * float(np.linalg.norm(self.y))) ** 2
         self.columns = [own - first for own in design.term_columns]
@@ -131,7 +133,7 @@ class Model:
         own_part = np.abs(inverse @ self._root[:, rank:]).max(axis=1, initial=0) / np.sqrt(
             squared_norms(inverse)
         )
-        tangled[self._order[:rank]] = own_part > 1e-3
+        tangled[self._order[:rank]] = own_part > _TANGLED
         place = np.zeros(space.x.shape[1], dtype=np.intp)
         place[self._order[:rank]] = np.arange(rank)
         ssr, df = np.empty(len(terms)), np.empty(len(terms), dtype=int)
@@ -163,6 +165,6 @@ class Model:
             basis = space.basis(left[:, starts[i] : starts[i] + widths[i]])
             gained[i], added[i] = np.square(self.residual @ basis).sum(), basis.shape[1]
         ssr = self.ssr - gained
-        for i in np.flatnonzero(ssr < 1e-8 * self.ssr):  # the subtraction has lost its digits
+        for i in np.flatnonzero(ssr < _CANCELLED * self.ssr):
             ssr[i] = Model(space, [*self.terms, terms[i]]).ssr
         return ssr, self.df + added

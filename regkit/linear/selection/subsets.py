@@ -17,6 +17,7 @@ from regkit.runtime import progress
 from regkit.sample.protocol import Sample
 
 _WAY_OUT = "Use stepwise or Lasso, or a smaller max_terms."
+_TIE = 1e-12
 
 
 def check_terms(count: int, max_terms: int | None) -> None:
@@ -75,7 +76,7 @@ def best_subset(
     ssr, df = np.maximum(table["ssr"].to_numpy(), space.least), table["df"].to_numpy()
     scoring = scoring_of(criterion, df, nobs, variance)
     scores = ssr * scoring[0] + scoring[1]
-    best = int(np.argmax(scores <= scores.min() * (1 + 1e-12)))  # ties go to the fewest terms
+    best = int(np.argmax(scores <= scores.min() * (1 + _TIE)))  # ties go to the fewest terms
     table["chosen"] = np.arange(len(table)) == best
     search = Search("subsets", criterion, f"best subset by {NAMES[criterion]}", table)
     terms = models[best].terms
