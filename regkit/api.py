@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from regkit.data.arguments import PerRow
 from regkit.errors import RegkitError, check_choice, checking_keywords, warn
 from regkit.fit import Fit
 from regkit.inference.ranking import ranking
@@ -23,6 +24,9 @@ from regkit.results.base import Result, result_of
 from regkit.sample.folds import Folds, fold_rule
 from regkit.sample.matching import shared_rows
 from regkit.storage import files
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 Results = Result | Sequence[Result] | Mapping[str, Result]
 
@@ -124,8 +128,8 @@ def cross_validate(
     cv: Any = 10,
     *,
     seed: int | None = None,
-    groups: Any = None,
-    time: Any = None,
+    groups: PerRow | None = None,
+    time: PerRow | None = None,
 ) -> Validation:
     """Estimate the error on new rows. All that the model learns, it learns again in each fold:
     transforms, the penalty, the choice of terms.
@@ -254,8 +258,8 @@ def plot_coefficients(
     drop: str | Sequence[str] | None = None,
     labels: Mapping[str, str] | None = None,
     alpha: float = 0.05,
-    ax: Any = None,
-) -> Any:
+    ax: "Axes | None" = None,
+) -> "Axes":
     """The slopes of several models, with their intervals.
 
     Parameters

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from regkit.arrays import Array
+from regkit.data.arguments import Frame, PerRow
 from regkit.data.dask_table import open_table
 from regkit.data.table import Table
 from regkit.errors import RegkitError, check_choice, checking_keywords, unknown_keyword
@@ -66,13 +67,13 @@ class Estimator:
     def __init__(
         self,
         formula: str,
-        data: Any,
+        data: Frame,
         *,
-        weights: Any = None,
-        frequencies: Any = None,
-        subset: Any = None,
-        time: Any = None,
-        panel: Any = None,
+        weights: PerRow | None = None,
+        frequencies: PerRow | None = None,
+        subset: PerRow | None = None,
+        time: PerRow | None = None,
+        panel: PerRow | None = None,
         missing: str | None = None,
         context: Mapping[str, Any] | None = None,
         **unknown: object,
@@ -81,7 +82,7 @@ class Estimator:
         if missing is not None:
             check_choice("missing", missing, ("drop", "raise"))
         table, filters = open_data(formula, data).in_order(time, panel), []
-        given = {"weights": weights, "frequencies": frequencies}
+        given: dict[str, Any] = {"weights": weights, "frequencies": frequencies}
         for role, value in given.items():
             if isinstance(value, str):
                 table = table.attach(value, role)[0]
@@ -299,7 +300,7 @@ class Estimator:
         return self._rows.response.copy()
 
 
-def open_data(formula: Any, data: Any) -> AnyTable:
+def open_data(formula: Any, data: Frame) -> AnyTable:
     if not isinstance(formula, str):
         raise RegkitError(
             "The first argument must be a formula, such as 'wage ~ educ + C(job)', and the second "

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 import pandas as pd
 
+from regkit.data.arguments import Frame
 from regkit.data.columns import Level, plain_level, plain_levels
 from regkit.errors import RegkitError, listing, shown, warn
 from regkit.estimators.classes.fitting import fit_classes
@@ -40,7 +41,7 @@ class ClassModel(Estimator):
     _method: ClassVar[str]
 
     def __init__(
-        self, formula: str, data: Any, *, levels: Sequence[Any] | None = None, **options: Any
+        self, formula: str, data: Frame, *, levels: Sequence[Any] | None = None, **options: Any
     ) -> None:
         super().__init__(formula, data, **options)
         if levels is not None and (

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from regkit.data.arguments import Frame
 from regkit.errors import RegkitError, collected, shown, warn
 from regkit.models.base import open_data
 from regkit.report.labels import Labels
@@ -60,7 +61,7 @@ class Fits(dict[Any, Result]):
 def fit_each(
     estimator: Callable[..., Any],
     formulas: str | Sequence[str] | Mapping[str, str],
-    data: Any,
+    data: Frame,
     *,
     by: str | Sequence[str] | None = None,
     **options: Any,

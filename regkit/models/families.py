@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from regkit.arrays import Array
+from regkit.data.arguments import Frame, PerRow
 from regkit.data.columns import FLAG, NUMBER, kind_of
 from regkit.data.table import Table
 from regkit.errors import RegkitError, check_choice, shown
@@ -109,14 +110,14 @@ class WithFamily(Estimator):
     def __init__(
         self,
         formula: str,
-        data: Any,
+        data: Frame,
         *,
         family: Any,
         link: Any = None,
         event: object = None,
-        trials: Any = None,
-        exposure: Any = None,
-        offset: Any = None,
+        trials: PerRow | None = None,
+        exposure: PerRow | None = None,
+        offset: PerRow | None = None,
         power: float | None = None,
         dispersion: float | None = None,
         quasi: bool = False,

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+from regkit.data.arguments import Frame
 from regkit.errors import RegkitError, check_choice, checking_keywords
 from regkit.estimators.glm.estimate import Settings, glm
 from regkit.estimators.glm.families import TweedieFamily
@@ -57,7 +58,7 @@ class GLM(WithFamily):
     def __init__(
         self,
         formula: str,
-        data: Any,
+        data: Frame,
         *,
         family: Any = "gaussian",
         firth: bool = False,
@@ -141,7 +142,7 @@ class _Named(GLM):
     _observed = _fits_index = True
     _names: ClassVar[tuple[str, str]]
 
-    def __init__(self, formula: str, data: Any, **options: Any) -> None:
+    def __init__(self, formula: str, data: Frame, **options: Any) -> None:
         if given := options.keys() & {"family", "link"}:
             raise TypeError(f"{type(self).__name__} has no keyword {min(given)!r}. Use rk.GLM.")
         super().__init__(formula, data, family=self._names[0], link=self._names[1], **options)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from regkit.arrays import Array
+from regkit.data.arguments import Frame
 from regkit.data.table import Table
 from regkit.errors import check_choice
 from regkit.estimators.instrumental import InstrumentalFit, instrumental
@@ -53,7 +54,7 @@ class IV(Estimator):
     ['Intercept', 'exper', 'educ']
     """
 
-    def __init__(self, formula: str, data: Any, *, method: str = "2sls", **options: Any) -> None:
+    def __init__(self, formula: str, data: Frame, *, method: str = "2sls", **options: Any) -> None:
         if not isinstance(formula, str):
             open_data(formula, data)  # which refuses it
         self.method = str(method).lower()

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from regkit.data.arguments import Frame, PerRow
 from regkit.errors import RegkitError
 from regkit.estimators.error_structure import AR1, checked_sigma, fit_ar1, fit_dense, fit_feasible
 from regkit.estimators.least_squares import least_squares, refuse_absorbed
@@ -41,7 +42,7 @@ class OLS(LeastSquares):
     ['educ']
     """
 
-    def __init__(self, formula: str, data: Any, **options: Any) -> None:
+    def __init__(self, formula: str, data: Frame, **options: Any) -> None:
         if "weights" in options:
             raise TypeError("OLS() has no keyword 'weights'. Use rk.WLS.")
         super().__init__(formula, data, **options)
@@ -66,7 +67,9 @@ class WLS(LeastSquares):
     200
     """
 
-    def __init__(self, formula: str, data: Any, weights: Any = None, **options: Any) -> None:
+    def __init__(
+        self, formula: str, data: Frame, weights: PerRow | None = None, **options: Any
+    ) -> None:
         table = open_data(formula, data)
         self._feasible = isinstance(weights, str) and weights == "feasible"
         if self._feasible and "feasible" in table.names:
@@ -101,7 +104,7 @@ class GLS(LeastSquares):
     True
     """
 
-    def __init__(self, formula: str, data: Any, sigma: Any = None, **options: Any) -> None:
+    def __init__(self, formula: str, data: Frame, sigma: Any = None, **options: Any) -> None:
         table, diagonal = open_data(formula, data), None
         if isinstance(sigma, AR1):
             for role in ("time", "group"):

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any
 
+from regkit.data.arguments import Frame
 from regkit.errors import RegkitError, check_choice, checking_keywords
 from regkit.estimators.mixed.estimation import fit_mixed
 from regkit.estimators.mixed.groupings import GroupedReader
@@ -40,7 +41,7 @@ class MixedLM(Estimator):
     _reader: GroupedReader
     _reml, _ported = True, False
 
-    def __init__(self, formula: str, data: Any, **options: Any) -> None:
+    def __init__(self, formula: str, data: Frame, **options: Any) -> None:
         table = open_data(formula, data)
         fixed, terms, removed = split_random(formula)
         if removed:

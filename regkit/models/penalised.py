@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from regkit.arrays import Array
+from regkit.data.arguments import Frame, PerRow
 from regkit.errors import RegkitError, check_choice, shown
 from regkit.estimators.glm import estimate
 from regkit.estimators.likelihood_path.fitting import fit_penalised_likelihood
@@ -43,7 +44,7 @@ class Penalised(WithFamily):
     def __init__(
         self,
         formula: str,
-        data: Any,
+        data: Frame,
         *,
         family: Any = "gaussian",
         lam: Any = None,
@@ -52,8 +53,8 @@ class Penalised(WithFamily):
         unpenalized: str | Sequence[str] = (),
         cv: Any = None,
         seed: int | None = None,
-        groups: Any = None,
-        time: Any = None,
+        groups: PerRow | None = None,
+        time: PerRow | None = None,
         rule: str = "min",
         **options: Any,
     ) -> None:
@@ -180,7 +181,7 @@ class ElasticNet(Penalised):
 
     _method = "ElasticNet"
 
-    def __init__(self, formula: str, data: Any, *, l1_ratio: float = 0.5, **options: Any) -> None:
+    def __init__(self, formula: str, data: Frame, *, l1_ratio: float = 0.5, **options: Any) -> None:
         if not isinstance(l1_ratio, numbers.Real) or not 0 <= float(l1_ratio) <= 1:
             raise RegkitError(f"l1_ratio must be a number from 0 to 1; got {shown(l1_ratio)}.")
         self._l1_ratio = float(l1_ratio)

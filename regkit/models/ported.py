@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from regkit.arrays import Array
+from regkit.data.arguments import Frame, PerRow
 from regkit.data.columns import NUMBER, kind_of
 from regkit.errors import RegkitError, check_choice, checking_keywords, listing, shown, warn
 from regkit.estimators.glm.families import BinomialFamily
@@ -89,8 +90,8 @@ class Ported(Estimator):
     def __init__(
         self,
         formula: str,
-        data: Any,
-        subset: Any = None,
+        data: Frame,
+        subset: PerRow | None = None,
         drop_cols: Sequence[str] | None = None,
         *,
         eval_env: Any = None,
@@ -215,7 +216,7 @@ class _Linear(Ported):
         return np.linalg.pinv(self.wexog)
 
     @checking_keywords
-    def predict(self, params: Any, exog: Any = None) -> Array:
+    def predict(self, params: Any, exog: Frame | None = None) -> Array:
         """A design matrix times coefficients. To predict from a frame, use the result's own.
 
         Examples
@@ -283,8 +284,8 @@ class glm(Ported, GLM):
     def __init__(
         self,
         formula: str,
-        data: Any,
-        subset: Any = None,
+        data: Frame,
+        subset: PerRow | None = None,
         drop_cols: Sequence[str] | None = None,
         *,
         family: Any = None,
@@ -498,12 +499,12 @@ class mixedlm(Ported, MixedLM):
     def __init__(
         self,
         formula: str,
-        data: Any,
+        data: Frame,
         re_formula: str | None = None,
         vc_formula: Mapping[str, str] | None = None,
-        subset: Any = None,
+        subset: PerRow | None = None,
         *,
-        groups: Any = None,
+        groups: PerRow | None = None,
         **options: Any,
     ) -> None:
         table, terms = open_data(formula, data), []

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from regkit.data.arguments import Frame
 from regkit.errors import RegkitError, check_choice, checking_keywords, shown
 from regkit.estimators.quantile import Problem
 from regkit.estimators.robust.fitting import robust_regression
@@ -113,7 +114,7 @@ class RLM(Estimator):
     10
     """
 
-    def __init__(self, formula: str, data: Any, *, loss: str = "huber", **options: Any) -> None:
+    def __init__(self, formula: str, data: Frame, *, loss: str = "huber", **options: Any) -> None:
         check_choice("loss", loss, _LOSSES)
         super().__init__(formula, data, **options)
         self.loss = loss

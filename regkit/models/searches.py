@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
 
+from regkit.data.arguments import Frame
 from regkit.errors import RegkitError, check_choice, check_count
 from regkit.fit import Fit
 from regkit.inference.stepwise import stepwise as by_refits
@@ -25,7 +26,7 @@ class Searching(Estimator):
     def __init__(
         self,
         formula: str,
-        data: Any,
+        data: Frame,
         criterion: str,
         keep: Any,
         max_terms: int | None,
@@ -94,7 +95,7 @@ class BestSubset(Searching, LeastSquares):
 
 def stepwise(
     formula: str,
-    data: Any,
+    data: Frame,
     *,
     direction: str = "both",
     criterion: str = "aic",
@@ -141,7 +142,7 @@ def stepwise(
 
 def best_subset(
     formula: str,
-    data: Any,
+    data: Frame,
     *,
     criterion: str = "bic",
     keep: str | Sequence[str] = (),

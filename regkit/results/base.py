@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from regkit.arrays import Array
+from regkit.data.arguments import Frame, PerRow
 from regkit.data.columns import spread_out
 from regkit.data.table import snapshot
 from regkit.errors import Unavailable, checking_keywords, suggestion, warn
@@ -200,7 +201,7 @@ class Result:
         """The absorbed effects by level. The first holds the constant; the others start at 0."""
         return recovered_effects(self._fit)
 
-    def predict(self, exog: Any = None) -> pd.Series:
+    def predict(self, exog: Frame | None = None) -> pd.Series:
         """Predict the mean of new rows.
 
         Parameters
@@ -221,7 +222,7 @@ class Result:
         return snapshot(self._mu) if exog is None else self._of_new_rows(exog, prediction.means)
 
     def _of_new_rows(
-        self, data: Any, function: Callable[..., Array], needs: Sequence[str] = ()
+        self, data: Frame, function: Callable[..., Array], needs: Sequence[str] = ()
     ) -> Any:
         of_table, like = (
             partial(prediction.for_each_row, function),
@@ -229,7 +230,7 @@ class Result:
         )
         return prediction.on_new_data(self._fit, data, of_table, like, needs)
 
-    def score(self, data: Any, *, weights: Any = None) -> pd.Series:
+    def score(self, data: Frame, *, weights: PerRow | None = None) -> pd.Series:
         """The errors on test data: ``rmse``, ``mae``, ``r2``, and ``nobs``, the complete rows.
 
         Parameters
@@ -270,7 +271,9 @@ class Result:
     def _refitted(self, model: Any) -> "Result":
         return result_of(same_covariance(model._fit(), self._fit), model)._announced()
 
-    def bootstrap(self, reps: int = 999, seed: int | None = 0, groups: Any = None) -> Bootstrap:
+    def bootstrap(
+        self, reps: int = 999, seed: int | None = 0, groups: PerRow | None = None
+    ) -> Bootstrap:
         """Refit on rows or clusters drawn with replacement, repeating any search or tuning.
 
         Parameters

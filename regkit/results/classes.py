@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from regkit.arrays import Array
+from regkit.data.arguments import Frame
 from regkit.data.table import snapshot
 from regkit.estimators.classes.record import ClassFit
 from regkit.fit import Fit
@@ -79,7 +80,7 @@ class ClassResult(LikelihoodTests):
     def _resid(self) -> Any:
         return self._by_row(_misses, "Computing residuals")
 
-    def get_prediction(self, exog: Any = None) -> Probabilities:  # type: ignore[override]
+    def get_prediction(self, exog: Frame | None = None) -> Probabilities:  # type: ignore[override]
         """The probability of each class, with its standard error and interval.
 
         Parameters

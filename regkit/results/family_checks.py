@@ -1,6 +1,6 @@
 """How a generalised linear model is checked."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -15,6 +15,9 @@ from regkit.report.diagnosis import Diagnosis, Labels
 from regkit.report.plots import families, residuals
 from regkit.results.base import Result
 from regkit.results.inference import InferenceResult
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _SHARE = "{:.1%} of residual variance".format
 _TESTS: Labels = {
@@ -107,7 +110,9 @@ class FamilyChecks(InferenceResult):
         """
         return families.panels(self._verified, seed, ax)
 
-    def plot_residuals(self, against: str | None = None, *, ax: Any = None, seed: int = 0) -> Any:
+    def plot_residuals(
+        self, against: str | None = None, *, ax: "Axes | None" = None, seed: int = 0
+    ) -> "Axes":
         """Quantile residuals against any column of the data or, by default, the order of the rows.
 
         Examples

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from regkit.arrays import Array
+from regkit.data.arguments import Frame, PerRow
 from regkit.data.dask_table import open_table
 from regkit.data.table import as_table, is_dask
 from regkit.errors import RegkitError
@@ -44,7 +45,7 @@ def deviance_residuals(fit: LikelihoodFit) -> Array:
     )
 
 
-def _with_values(data: Any, name: str, values: Any, role: str) -> Any:
+def _with_values(data: Frame, name: str, values: Any, role: str) -> Any:
     """New rows with a column set."""
     if is_dask(data):
         return data.assign(**{name: data[values] if isinstance(values, str) else values})
@@ -89,7 +90,13 @@ class GLMResult(FamilyChecks, LikelihoodTests):
         refuse_after_search(self._fit, "The likelihood-ratio test")
         return self._fit.statistics["llr_pvalue"]
 
-    def predict(self, exog: Any = None, *, exposure: Any = None, offset: Any = None) -> pd.Series:
+    def predict(
+        self,
+        exog: Frame | None = None,
+        *,
+        exposure: PerRow | None = None,
+        offset: PerRow | None = None,
+    ) -> pd.Series:
         """Predict the mean of new rows: a probability, for a binomial response.
 
         Parameters
@@ -107,7 +114,7 @@ class GLMResult(FamilyChecks, LikelihoodTests):
         """
         return super().predict(self._with_offsets(exog, exposure=exposure, offset=offset))
 
-    def _with_offsets(self, exog: Any, **given: Any) -> Any:
+    def _with_offsets(self, exog: Frame, **given: Any) -> Any:
         columns = self._fit.offset_columns
         for role, value in given.items():
             if value is None:

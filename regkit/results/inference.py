@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
+from regkit.data.arguments import Frame, PerRow
 from regkit.errors import check_choice
 from regkit.fit import Fit
 from regkit.inference import adjusted, terms, wald
@@ -183,7 +184,7 @@ class InferenceResult(Result):
         self,
         r_matrix: Any,
         *,
-        groups: Any = None,
+        groups: PerRow | None = None,
         reps: int = 9999,
         seed: int | None = 0,
         weights: str | None = None,
@@ -212,7 +213,9 @@ class InferenceResult(Result):
             hypothesis, wild_test(self._verified, hypothesis, groups, reps, seed, weights)
         )
 
-    def get_prediction(self, exog: Any = None, *, weights: Any = None) -> Prediction:
+    def get_prediction(
+        self, exog: Frame | None = None, *, weights: PerRow | None = None
+    ) -> Prediction:
         """Predict with intervals, for the mean and for a new observation.
 
         Parameters

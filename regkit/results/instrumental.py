@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -23,6 +23,9 @@ from regkit.results.members import measure, of_fit
 from regkit.runtime import cached_property
 from regkit.sample.opening import with_trimmed_table
 from regkit.storage import files
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 def _hypothesis(value: Any, names: list[str]) -> dict[str, float]:
@@ -172,7 +175,7 @@ class IVResult(InferenceResult):
         """
         return diagnosis(self._fit, self._tests)
 
-    def plot_residuals(self, against: str | None = None, *, ax: Any = None) -> Any:
+    def plot_residuals(self, against: str | None = None, *, ax: "Axes | None" = None) -> "Axes":
         """Residuals against any column of the data or, by default, the order of the rows.
 
         Examples

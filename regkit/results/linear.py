@@ -1,12 +1,13 @@
 """The results of fits whose loss is a sum of squares."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from regkit.arrays import Array
+from regkit.data.arguments import Frame, PerRow
 from regkit.errors import RegkitError, check_choice
 from regkit.estimators.linear_fit import LinearFit
 from regkit.fit import Fit
@@ -27,6 +28,9 @@ from regkit.results.inference import InferenceResult
 from regkit.results.members import measure, of_fit, only_if
 from regkit.results.ported import outlier_table
 from regkit.runtime import cached_property
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 def _fitted(fit: LinearFit) -> Array:
@@ -97,7 +101,9 @@ class LinearResult(Result):
         """`wresid` over the residual standard error."""
         return self.wresid / (self.scale**0.5 or np.nan)
 
-    def predict(self, exog: Any = None, *, scale: str = "model", weights: Any = None) -> pd.Series:
+    def predict(
+        self, exog: Frame | None = None, *, scale: str = "model", weights: PerRow | None = None
+    ) -> pd.Series:
         """Predict for new rows.
 
         Parameters
@@ -162,7 +168,7 @@ class LinearResult(Result):
         """
         return residuals.panels(self._verified, ax)
 
-    def plot_residuals(self, against: str | None = None, *, ax: Any = None) -> Any:
+    def plot_residuals(self, against: str | None = None, *, ax: "Axes | None" = None) -> "Axes":
         """Residuals against any column of the data or, by default, the order of the rows.
 
         Examples
@@ -261,7 +267,7 @@ class LeastSquaresResult(InferenceResult, LinearResult):
         formula = self._fit.design.formula.written(extra=" + ".join(listed(terms)))
         return add_table(self._fit, self.model._changed(self._fit, formula, [], [])._read())
 
-    def diagnose(self, *, time: Any = None, group: Any = None) -> Diagnosis:
+    def diagnose(self, *, time: PerRow | None = None, group: PerRow | None = None) -> Diagnosis:
         """Test the model's assumptions, and say what to do about those that fail.
 
         Parameters
@@ -319,7 +325,7 @@ class LeastSquaresResult(InferenceResult, LinearResult):
         )
         return outlier_table(table, method, alpha, order, cutoff)
 
-    def plot_added_variable(self, coefficient: str, *, ax: Any = None) -> Any:
+    def plot_added_variable(self, coefficient: str, *, ax: "Axes | None" = None) -> "Axes":
         """The response against one column, both less what the other columns explain.
 
         Examples

@@ -1,13 +1,14 @@
 """The result of a mixed model."""
 
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from scipy.linalg import block_diag
 
 from regkit.arrays import Array
+from regkit.data.arguments import Frame, PerRow
 from regkit.errors import RegkitError, listing, suggestion
 from regkit.estimators.mixed import variances
 from regkit.estimators.mixed.groupings import Grouping
@@ -25,6 +26,9 @@ from regkit.report.render import Document
 from regkit.results.base import Result
 from regkit.results.inference import InferenceResult
 from regkit.results.members import measure, of_fit
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 class MixedResult(InferenceResult):
@@ -163,7 +167,7 @@ class MixedResult(InferenceResult):
         """
         return anova(self._fit, type)
 
-    def predict(self, exog: Any = None, *, population: bool = False) -> pd.Series:
+    def predict(self, exog: Frame | None = None, *, population: bool = False) -> pd.Series:
         """Predict the mean of new rows, with the effects of the groups that the fit has seen.
 
         Parameters
@@ -184,7 +188,7 @@ class MixedResult(InferenceResult):
         return fixed_part.predict(exog) if population else super().predict(exog)
 
     def get_prediction(
-        self, exog: Any = None, *, weights: Any = None, population: bool = False
+        self, exog: Frame | None = None, *, weights: PerRow | None = None, population: bool = False
     ) -> Prediction:
         """Predict with intervals, for the mean of the row's groups and for a new observation.
 
@@ -247,7 +251,7 @@ class MixedResult(InferenceResult):
         """
         return plots.panels(self._verified, ax)
 
-    def plot_residuals(self, against: str | None = None, *, ax: Any = None) -> Any:
+    def plot_residuals(self, against: str | None = None, *, ax: "Axes | None" = None) -> "Axes":
         """Residuals against any column of the data or, by default, the order of the rows.
 
         Examples

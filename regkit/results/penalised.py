@@ -1,6 +1,6 @@
 """The results of Ridge, Lasso and the elastic net."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
@@ -12,6 +12,9 @@ from regkit.report.plots import estimates
 from regkit.results.base import Result
 from regkit.results.linear import LinearResult
 from regkit.results.members import measure, only_if
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 def _has_grid(fit: Fit) -> bool:
@@ -74,7 +77,7 @@ class PenalisedResult(Result):
         )
 
     @only_if(_has_grid, _GRID)
-    def plot_path(self, ax: Any = None) -> Any:
+    def plot_path(self, ax: "Axes | None" = None) -> "Axes":
         """The standardised coefficients of a penalised fit at each penalty.
 
         Examples
@@ -85,7 +88,7 @@ class PenalisedResult(Result):
         return estimates.path(self._fit, self._scales, ax)
 
     @only_if(_has_grid, _GRID)
-    def plot_cv(self, ax: Any = None) -> Any:
+    def plot_cv(self, ax: "Axes | None" = None) -> "Axes":
         """The cross-validated error of a penalised fit at each penalty.
 
         Examples

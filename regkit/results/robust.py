@@ -1,12 +1,13 @@
 """The results of quantile and robust regression."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from regkit.arrays import Array
+from regkit.data.arguments import Frame
 from regkit.errors import checking_keywords
 from regkit.estimators.least_squares import least_squares
 from regkit.estimators.quantile import QuantileFit
@@ -16,6 +17,9 @@ from regkit.inference.covariance import same_covariance, with_covariance
 from regkit.report.plots import quantiles, residuals
 from regkit.results.inference import InferenceResult
 from regkit.results.members import measure, of_fit
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 class ResistantResult(InferenceResult):
@@ -48,7 +52,7 @@ class ResistantResult(InferenceResult):
         """
         return residuals.panels_of(self._fit, self._plotted(), ax)
 
-    def plot_residuals(self, against: str | None = None, *, ax: Any = None) -> Any:
+    def plot_residuals(self, against: str | None = None, *, ax: "Axes | None" = None) -> "Axes":
         """Residuals against any column of the data or, by default, the order of the rows.
 
         Examples
@@ -121,7 +125,7 @@ class Quantiles(dict[float, QuantileResult]):
         return self._by_quantile([result.bse for result in self.values()])
 
     @checking_keywords
-    def predict(self, exog: Any = None) -> pd.DataFrame:
+    def predict(self, exog: Frame | None = None) -> pd.DataFrame:
         """Each quantile of new rows. They are fitted apart, so they can cross far from the data.
 
         Examples

@@ -1,9 +1,10 @@
 """The members of results that concern time: event studies, forecasts and autocorrelation."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from regkit.data.arguments import Frame, PerRow
 from regkit.data.dask_table import open_table
 from regkit.data.table import Table
 from regkit.inference import forecast as forecasting
@@ -13,6 +14,9 @@ from regkit.report.hypotheses import FTest
 from regkit.report.plots import time as plots
 from regkit.results.members import only_if
 from regkit.sample.opening import whole_table
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 of_events = only_if(
     lambda fit: fit.sampling and fit.design.formula.events,
@@ -71,8 +75,8 @@ def pretrend_test(self: Any, *, term: str | None = None, start: Any = None) -> F
 
 
 def plot_event_study(
-    self: Any, *, term: str | None = None, alpha: float = 0.05, ax: Any = None
-) -> Any:
+    self: Any, *, term: str | None = None, alpha: float = 0.05, ax: "Axes | None" = None
+) -> "Axes":
     """Each period's effect with its interval, and the reference period at zero.
 
     Examples
@@ -83,11 +87,13 @@ def plot_event_study(
     return plots.event_study(EventStudy(self._verified, term), alpha, ax)
 
 
-def _new(data: Any) -> Table:
+def _new(data: Frame) -> Table:
     return whole_table(open_table(data), "A forecast")
 
 
-def forecast(self: Any, new: Any, *, alpha: float = 0.05, weights: Any = None) -> pd.DataFrame:
+def forecast(
+    self: Any, new: Frame, *, alpha: float = 0.05, weights: PerRow | None = None
+) -> pd.DataFrame:
     """Forecast the periods after the fit, carrying lagged responses and AR(1) errors forward.
 
     A differenced response is summed up: ``diff(log(y))`` gives forecasts of ``log(y)``.
@@ -120,13 +126,13 @@ def forecast(self: Any, new: Any, *, alpha: float = 0.05, weights: Any = None) -
 
 def plot_forecast(
     self: Any,
-    new: Any,
+    new: Frame,
     *,
     unit: Any = None,
     alpha: float = 0.05,
-    weights: Any = None,
-    ax: Any = None,
-) -> Any:
+    weights: PerRow | None = None,
+    ax: "Axes | None" = None,
+) -> "Axes":
     """The `forecast` and its interval, after the last observations unless the model was saved.
 
     Parameters
