@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api
+from patsy import EvalEnvironment
 from statsmodels.iolib.summary2 import summary_col
 from statsmodels.sandbox.regression.predstd import wls_prediction_std
 from statsmodels.stats import diagnostic, outliers_influence
@@ -165,7 +166,11 @@ def arguments(smf, data):
     holed = data.assign(tenure=data["tenure"].mask(data.index < 9))
     yield smf.ols("wage ~ educ", data, data["married"] == 1).fit(method="qr").params
     yield smf.ols("wage ~ educ + tenure + job", holed, drop_cols=["tenure"]).fit().bse
-    yield smf.ols("wage ~ half(educ)", data, eval_env={"half": lambda x: x / 2}).fit().params
+    yield (
+        smf.ols("wage ~ half(educ)", data, eval_env=EvalEnvironment([{"half": lambda x: x / 2}]))
+        .fit()
+        .params
+    )
     model = smf.wls("wage ~ educ + tenure", holed, weights=holed["w"], missing="drop")
     yield [model.nobs, model.df_model, model.df_resid, model.k_constant]
     yield from (model.wendog, model.wexog)

@@ -1,6 +1,7 @@
 """One column of the user's data, whatever its dtype, as numbers or as codes."""
 
 import datetime
+import zlib
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import TypeAlias, TypeVar
@@ -189,7 +190,7 @@ class FloatColumn(Column):
             self.finite, _ = True, self.first_read
 
     def _fingerprint(self) -> tuple[int, bool]:
-        return fingerprint(self.numbers)
+        return zlib.crc32(self.numbers), False  # these columns are short and contiguous
 
     @property
     def series(self) -> pd.Series:

@@ -14,14 +14,14 @@ _MIX = np.random.default_rng(0).uniform(1, 2, _PIECE)
 
 def live_values(series: pd.Series) -> Array | None:
     """The numbers behind a column as they are now; None for text, which is coded when read."""
-    values = series.array
-    if isinstance(values, pd.Categorical):
-        return values.codes
-    if isinstance(series.dtype, np.dtype):
-        return None if series.dtype.kind == "O" else np.asarray(values)
-    if isinstance(series.dtype, pd.DatetimeTZDtype):
-        return values.asi8
-    return series.to_numpy(float, na_value=np.nan) if series.dtype.kind in "fiub" else None
+    dtype = series.dtype
+    if isinstance(dtype, np.dtype):
+        return None if dtype.kind == "O" else series.values
+    if isinstance(dtype, pd.CategoricalDtype):
+        return series.array.codes
+    if isinstance(dtype, pd.DatetimeTZDtype):
+        return series.array.asi8
+    return series.to_numpy(float, na_value=np.nan) if dtype.kind in "fiub" else None
 
 
 def fingerprint(values: Array) -> tuple[int, bool]:

@@ -25,7 +25,8 @@ from regkit.sample.time import timeline, with_last_rows
 _RHO_LIMIT, _RANDOM_WALK = 0.99999, 0.9999
 _SPAN = 1e-4  # of the parabola that refines it
 _POSITIVE_WINS = 1e-9  # with even gaps only, rho and -rho tie
-_RHO_TOLERANCE = 1e-10
+_RHO_TOLERANCE = 1e-7  # a parabola then refines it
+_FEW_GAPS = 8
 _SYMMETRIC, _SINGULAR = 1e-8, 1e-7  # as shares of the errors' deviations
 _EXACT_ROW = 1e-20  # of the mean squared residual
 
@@ -111,18 +112,20 @@ def _estimate_rho(rows: Rows, previous: Array, gaps: Array) -> float:
     pairs[:width] -= pairs[width:]
     order = np.argsort(gaps, kind="stable")
     lengths, firsts, counts = np.unique(gaps[order], return_index=True, return_counts=True)
-    common = counts >= 4 * width  # the rows of a rarer gap take less room than their sums would
+    # Among many lengths of gap, the rows of a rare one take less room than their sums would.
+    common = (counts >= 4 * width) | (len(lengths) <= _FEW_GAPS)
     rare = order[np.repeat(~common, counts)]
     change, before = np.split(pairs.take(rare, axis=1), 2)
     runs = [order[first : first + count] for first, count in zip(firsts[common], counts[common])]
     sums = np.reshape([gram(pairs.take(run, axis=1).T) for run in runs], (-1, 2 * width, 2 * width))
     mixed = sums[:, :width, width:] + sums[:, width:, :width]
     parts = np.concatenate([sums[:, :width, :width], mixed, sums[:, width:, width:]])
+    parts, powers = parts.reshape(-1, width * width), np.arange(3)[:, None]
 
     def deviance(stretched: float) -> float:
         carry, spread = carried(np.tanh(stretched), lengths)
-        weights = np.concatenate([((1 - carry) ** power / spread**2)[common] for power in range(3)])
-        square = np.tensordot(weights, parts, 1)
+        weights = (1 - carry[common]) ** powers / spread[common] ** 2
+        square = (weights.ravel() @ parts).reshape(width, width)
         if len(rare):
             lost, new = (np.repeat(part[~common], counts[~common]) for part in (1 - carry, spread))
             square += gram(((change + lost * before) / new).T)

@@ -46,7 +46,7 @@ class Design:
 
     def __post_init__(self) -> None:
         if self.formula.ported:  # only now is it known which variables are categories
-            categorical = {i for i, v in enumerate(self.variables) if v.levels is not None}
+            categorical = frozenset(i for i, v in enumerate(self.variables) if v.levels is not None)
             object.__setattr__(self, "formula", self.formula.grouped(categorical))
         if self.scope and isinstance(self.scope, Scope):
             self.scope.note_keys(self.formula, [variable.facts for variable in self.variables])

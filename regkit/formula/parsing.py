@@ -102,13 +102,20 @@ class Formula:
     def label(self, term: Term) -> str:
         return ":".join(e.label for e in self._shown(term))
 
-    def grouped(self, categorical: Collection[int]) -> "Formula":
+    def grouped(self, categorical: frozenset[int]) -> "Formula":
         """In statsmodels' order: terms of categories alone, then those of each product of numbers
         as it first appears, and within each group by degree."""
-        groups: dict[frozenset[int], list[Term]] = {frozenset(): []}
-        for term in self.terms:
-            groups.setdefault(frozenset(term).difference(categorical), []).append(term)
-        return replace(self, terms=tuple(t for g in groups.values() for t in sorted(g, key=len)))
+        if categorical not in self._groupings:
+            groups: dict[frozenset[int], list[Term]] = {frozenset(): []}
+            for term in self.terms:
+                groups.setdefault(frozenset(term) - categorical, []).append(term)
+            terms = tuple(term for group in groups.values() for term in sorted(group, key=len))
+            self._groupings[categorical] = replace(self, terms=terms)
+        return self._groupings[categorical]
+
+    @cached_property
+    def _groupings(self) -> dict[frozenset[int], "Formula"]:
+        return {}
 
     def canonical(self, name: str, term: int) -> str:
         """The name of a term's coefficient, however its variables are written."""

@@ -97,7 +97,7 @@ class Estimator:
             if value is not None and not isinstance(value, str):
                 table, given[role] = attach_weights(table, value, role, reader)
         self._table, self._missing = table, missing
-        self._reader = replace(reader, **given)
+        self._reader = replace(reader, **given) if any(given.values()) else reader
 
     def _refuse_keywords(self, unknown: Mapping[str, object]) -> None:
         for name in unknown:
