@@ -2,10 +2,12 @@
 
 python benchmarks/larger_than_memory.py [millions of rows ...]   (default: 10 100; 6 GB of disk)
 
-The second model absorbs 1,000,000 workers, whose rows lie in any file, and their firms.
+The second model absorbs 1,000,000 workers, whose rows lie in any file, and their firms. The
+third is a logit, which takes a pass for each Newton step.
 """
 
 import itertools
+import re
 import resource
 import sys
 import tempfile
@@ -24,9 +26,10 @@ import regkit as rk
 SLOPES = {"x0": 1.0, "x1": -2.0, "x2": 0.5, "x3": 3.0}
 WORKERS, FIRMS, MOVING = 1_000_000, 20_000, 0.04
 CLUSTERED = {"cov_type": "cluster", "cov_kwds": {"groups": "worker"}}
-MODELS = {  # what follows the slopes, its columns, and the options of the fit
-    "20 dummies": ("+ g", ["g"], {}),
-    "Workers and firms, clustered": ("| worker + firm", ["worker", "firm"], CLUSTERED),
+MODELS = {  # the estimator, its response, what follows the slopes, and the options of the fit
+    "20 dummies": (rk.OLS, "y", "+ g", {}),
+    "Workers and firms, clustered": (rk.OLS, "y", "| worker + firm", CLUSTERED),
+    "Logit": (rk.Logit, "event", "", {}),
 }
 
 
@@ -42,16 +45,17 @@ def write_part(folder, number, rows=1_000_000):
         np.where(random.random(rows) < MOVING, away, worker % FIRMS),
     )
     part["y"] += np.sin(worker) + np.cos(part["firm"])
+    part["event"] = part[list(SLOPES)] @ list(SLOPES.values()) + random.logistic(size=rows) > 7.5
     part.to_parquet(Path(folder, f"{number:04d}.parquet"), index=False)
 
 
-def fitted(formula, frame, options):
-    return rk.OLS(formula, frame).fit(**options)
+def fitted(model, formula, frame, options):
+    return model(formula, frame).fit(**options)
 
 
 def best_time(function):
     times = []
-    for _ in range(3):
+    while len(times) < 3 and sum(times) < 15:
         start = time.perf_counter()
         answer = function()
         times.append(time.perf_counter() - start)
@@ -77,13 +81,13 @@ def main(sizes):
     with tempfile.TemporaryDirectory() as folder, cluster, Client(cluster) as client:
         client.gather([client.submit(write_part, folder, number) for number in range(max(sizes))])
         client.restart()  # so that writing does not count in the workers' memory
-        for (name, (terms, columns, options)), size in itertools.product(MODELS.items(), sizes):
+        for name, size in itertools.product(MODELS, sizes):
+            model, response, terms, options = MODELS[name]
+            formula = f"{response} ~ {' + '.join(SLOPES)} {terms}"
             frame = dd.read_parquet(sorted(Path(folder).iterdir())[:size])
-            cells = frame[["y", *SLOPES, *columns]].map_partitions(lambda p: pd.Series([p.size]))
+            cells = frame[re.findall(r"\w+", formula)].map_partitions(lambda p: pd.Series([p.size]))
             reading = best_time(cells.compute)[1]
-            result, fitting = best_time(
-                partial(fitted, f"y ~ {' + '.join(SLOPES)} {terms}", frame, options)
-            )
+            result, fitting = best_time(partial(fitted, model, formula, frame, options))
             errors = (result.params[list(SLOPES)] - pd.Series(SLOPES)) / result.bse[list(SLOPES)]
             assert result.nobs == size * 1_000_000 and errors.abs().max() < 5
             peak = max(client.run(peak_megabytes).values())

@@ -15,7 +15,7 @@ import numpy as np
 from harness import difference, machine, peak_memory, seconds, timed, timed_in_r
 
 SEEDS = range(5)
-SLOW_PEER = 2.0  # seconds
+SLOW_PEER = 1.5  # seconds
 
 
 def everything():

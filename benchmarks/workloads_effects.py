@@ -81,7 +81,7 @@ def tables(name, make):
 
 def everything(large=1_000_000):
     for rows in (500, large):
-        size, levels = f"{rows:,} rows", 5 if rows == 500 else 250
+        size, levels = f"{rows:,} rows", 5 if rows == 500 else 20
 
         def wide(seed, rows=rows):
             return events(seed, rows, 20)

@@ -126,10 +126,8 @@ class Equations:
         """The largest factor's effects, if it stood alone."""
         if self.terms[self.main] == 1:
             return (sums.T * self._inverses[0, 0]).T
-        parts = np.split(sums, self.terms[self.main])
-        return np.concatenate(
-            [sum((part.T * by).T for by, part in zip(row, parts)) for row in self._inverses]
-        )
+        parts = np.ascontiguousarray(sums.T).reshape(-1, *self._inverses.shape[1:])
+        return np.einsum("ijl,kjl->kil", self._inverses, parts).reshape(sums.T.shape).T
 
     def effects(self, level_sums: Sequence[Array], tolerance: float = TOLERANCE) -> list[Array]:
         """Each factor's effects on some columns, from its weighted sums of them by level."""
