@@ -2,8 +2,8 @@
 
 python benchmarks/larger_than_memory.py [millions of rows ...]   (default: 10 100; 6 GB of disk)
 
-The second model absorbs 1,000,000 workers, whose rows lie in any file, and their firms. The
-third is a logit, which takes a pass for each Newton step.
+The logit takes a pass for each Newton step. The last model absorbs 1,000,000 workers, whose rows
+lie in any file, and their firms. Peaks of memory are those so far.
 """
 
 import itertools
@@ -28,8 +28,8 @@ WORKERS, FIRMS, MOVING = 1_000_000, 20_000, 0.04
 CLUSTERED = {"cov_type": "cluster", "cov_kwds": {"groups": "worker"}}
 MODELS = {  # the estimator, its response, what follows the slopes, and the options of the fit
     "20 dummies": (rk.OLS, "y", "+ g", {}),
-    "Workers and firms, clustered": (rk.OLS, "y", "| worker + firm", CLUSTERED),
     "Logit": (rk.Logit, "event", "", {}),
+    "Workers and firms, clustered": (rk.OLS, "y", "| worker + firm", CLUSTERED),
 }
 
 

@@ -14,13 +14,19 @@ def _to_errors(result):
 
 def _workloads(name, data, formula, targets):
     def quantile(d):
-        return _to_errors(rk.QuantReg(formula, d).fit(q=0.5))
+        return _to_errors(rk.QuantReg(formula, d).fit(q=0.5)).filter(like="x")
 
-    # pfn is timed for the fit alone, and statsmodels only comes near the minimum.
-    pfn = f'suppressWarnings(coef(rq({formula}, 0.5, d, method = "pfn")))'
+    def iterated(d):
+        return smf.quantreg(formula, d).fit(0.5).params.filter(like="x")
+
+    # pfn is timed for the fit alone, and statsmodels only comes near the minimum. The slopes are
+    # compared, since a level with an even number of rows has no one median.
+    pfn = (
+        f'b <- suppressWarnings(coef(rq({formula}, 0.5, d, method="pfn"))); b[grep("^x", names(b))]'
+    )
     peers = [
         Peer("quantreg", pfn, targets[0], 1e-5, "quantreg"),
-        Peer("statsmodels", lambda d: smf.quantreg(formula, d).fit(0.5).params, targets[1], 2e-2),
+        Peer("statsmodels", iterated, targets[1], 2e-2),
     ]
     yield Workload(f"quantile{name}", data, quantile, peers)
     # Both peers are timed as they come, which is converged to fewer digits.
