@@ -190,7 +190,7 @@ class FloatColumn(Column):
             self.finite, _ = True, self.first_read
 
     def _fingerprint(self) -> tuple[int, bool]:
-        return zlib.crc32(self.numbers), False  # these columns are short and contiguous
+        return zlib.crc32(self.numbers.data), False  # these columns are short and contiguous
 
     @property
     def series(self) -> pd.Series:
