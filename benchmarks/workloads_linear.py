@@ -169,13 +169,13 @@ def elastic_net():
         model = linear_model.ElasticNetCV(eps=1e-4, cv=model_selection.PredefinedSplit(d["fold"]))
         return model.fit(d.drop(columns=["y", "fold"]), d["y"]).mse_path_.mean(axis=1).min()
 
-    return Workload("elastic net: square", data, ours, [Peer("scikit-learn", scikit, 2, 1e-2)])
+    return Workload("elastic net: square", data, ours, [Peer("scikit-learn", scikit, 3, 1e-2)])
 
 
 def penalised():
     yield lasso("tall", 100_000, 100, 20, 10)
-    yield lasso("square", 2_000, 500, 50, 2)
-    yield lasso("wide", 200, 5_000, 20, 2)
+    yield lasso("square", 2_000, 500, 50, 3)
+    yield lasso("wide", 200, 5_000, 20, 3)
     yield elastic_net()
     alphas = np.geomspace(1e7, 1e-2, 100)
 

@@ -23,6 +23,7 @@ class Deaf(event.Listener):
             pass
     def on_end(self, _): pass
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts without it
 event.register("numba:compile", Deaf())
 kernel = Kernel(lambda x: x + 1)
 try:
