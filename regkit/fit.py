@@ -530,6 +530,17 @@ class Fit(Record):
         return self.sample(purpose).map(OnTable(self, partial(_on_part, function)), like)
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SpannedFit(Fit):
+    """A fit that has found whether its columns span a constant, whatever the formula says."""
+
+    has_constant: bool
+
+    @property
+    def spans_constant(self) -> bool:
+        return self.has_constant
+
+
 @dataclass(frozen=True)
 class OnTable:
     """A function of a fit and of something else. A worker is sent the fit without its sample."""

@@ -15,7 +15,7 @@ from regkit.arrays import Array
 from regkit.errors import RegkitError, counted, listing
 from regkit.estimators.least_squares import least_squares
 from regkit.estimators.linear_fit import LinearFit
-from regkit.fit import Covariance, Fit, Sampling, SavedRows
+from regkit.fit import Covariance, Fit, Sampling, SavedRows, SpannedFit
 from regkit.formula.design import Design
 from regkit.formula.instruments import Roles, part_of
 from regkit.linalg.factor import Columns, Triangle, invert_upper, solved, squared_norms
@@ -70,7 +70,7 @@ class ReducedForm(Record):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Auxiliary(Fit):
+class Auxiliary(SpannedFit):
     """A regression on combinations of the joint columns, which exists for its covariance."""
 
     basis: Array  # multiplies the joint model columns into orthonormal regressors
@@ -85,10 +85,6 @@ class Auxiliary(Fit):
     @property
     def owners(self) -> Array:
         return self.terms
-
-    @property
-    def spans_constant(self) -> bool:
-        return self.has_constant
 
     @cached_property
     def to_basis(self) -> Array:
@@ -106,7 +102,7 @@ class InstrumentedSampling(Sampling):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class InstrumentalFit(Fit):
+class InstrumentalFit(SpannedFit):
     """Its design has no instruments, so predictions and effects are those of any linear model."""
 
     stages: Stages
@@ -115,17 +111,12 @@ class InstrumentalFit(Fit):
     kappa: float
     ssr: float
     tss: float
-    has_constant: bool
     joint: Sample | None = None
     # Set for saving, where a robust covariance would need the rows.
     saved_tests: pd.DataFrame | None = None
     saved_reduced_form: ReducedForm | None = None
 
     headline = ("first_stage_f",)  # R² says little of a fit that does not minimise it
-
-    @property
-    def spans_constant(self) -> bool:
-        return self.has_constant
 
     @property
     def statistics(self) -> dict[str, float]:

@@ -11,7 +11,7 @@ import numpy as np
 from regkit.arrays import Array
 from regkit.estimators.smearing import Smearing, smearing
 from regkit.estimators.variance_function import VarianceFunction, variance_function
-from regkit.fit import Fit, SavedRows, criteria
+from regkit.fit import Fit, SavedRows, SpannedFit, criteria
 from regkit.formula.design import Design
 from regkit.formula.logged import logged_response
 from regkit.linalg.factor import Factor, Triangle, squared_norms
@@ -30,14 +30,13 @@ class Unweighted(Record):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class LinearFit(Fit):
+class LinearFit(SpannedFit):
     """A fit with the factor of its rows, which is what exact least-squares results come from."""
 
     factor: Factor
     ssr: float
     centered_tss: float
     uncentered_tss: float
-    has_constant: bool  # in the span of its columns, whatever the formula says
     correlated: bool = False
     rho: float | None = None
     log_variance: Array | None = None  # the coefficients of feasible WLS, with an intercept
@@ -47,10 +46,6 @@ class LinearFit(Fit):
     saved_unweighted: Unweighted | None = None
 
     deviance_name, predicts_observations = "ssr", True
-
-    @property
-    def spans_constant(self) -> bool:
-        return self.has_constant
 
     @property
     def is_serial(self) -> bool:

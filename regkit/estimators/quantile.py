@@ -12,7 +12,7 @@ from regkit.arrays import Array
 from regkit.errors import listing
 from regkit.estimators.bread import Basis, OwnBread, between
 from regkit.estimators.least_squares import refuse_absorbed
-from regkit.fit import Covariance, Fit
+from regkit.fit import Covariance, Fit, SpannedFit
 from regkit.linalg import quantile
 from regkit.linalg.block import Block
 from regkit.linalg.factor import Triangle, squared_norms
@@ -171,14 +171,9 @@ class Solved(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class QuantileFit(Fit):
+class QuantileFit(SpannedFit):
     q: float
     unique: bool
-    has_constant: bool
-
-    @property
-    def spans_constant(self) -> bool:
-        return self.has_constant
 
     @property
     def kind(self) -> object:

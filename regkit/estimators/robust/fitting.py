@@ -16,7 +16,7 @@ from regkit.estimators.robust import start
 from regkit.estimators.robust.descent import CONVERGED, Point, median_scale, settle, sums
 from regkit.estimators.robust.losses import Bisquare, Huber, Loss
 from regkit.estimators.robust.passes import Held, Piece, Streamed, Subsample, subsample
-from regkit.fit import Fit
+from regkit.fit import Fit, SpannedFit
 from regkit.linalg.block import Block
 from regkit.linalg.factor import ROUNDING, Triangle, squared_norms
 from regkit.sample.medians import median
@@ -62,15 +62,10 @@ class RobustSampling(OwnBread):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class RobustFit(Fit):
+class RobustFit(SpannedFit):
     loss: Huber | Bisquare
     scale: float
     floor: float  # the rounding in a residual
-    has_constant: bool
-
-    @property
-    def spans_constant(self) -> bool:
-        return self.has_constant
 
     @property
     def kind(self) -> object:

@@ -21,7 +21,7 @@ from regkit.sample.reduction import triangle_of
 WHITE_COLUMNS = 10
 # Shares that are only rounding: of an added column's norm; of a sum of squares; of the largest
 # eigenvalue of White's products; and of the variance, for squared residuals that never vary.
-_NEW_COLUMN, _OF_SQUARES, _OF_EIGENVALUE, _NO_SPREAD = 1e-8, 1e-12, 1e-11, 1e-20
+NEW_COLUMN, _OF_SQUARES, _OF_EIGENVALUE, _NO_SPREAD = 1e-8, 1e-12, 1e-11, 1e-20
 # Imhof's integral needs weights that differ by the first, and is good to the second.
 _EQUAL_WEIGHTS, _IMHOF_ERROR = 1e-9, 1e-13
 _POWER_TOLERANCE = 1e-4  # a Box-Cox power is read to two decimals
@@ -34,7 +34,7 @@ def _standardised(values: Array, centre: bool) -> Array:
 
 def added_columns(fit: LinearFit, residuals: Array, columns: Array) -> Outcome:
     """The F-test of more columns. Its size is the share of the residual variance they explain."""
-    floor = _NEW_COLUMN * np.sqrt(squared_norms(columns.T) * _gain(fit))
+    floor = NEW_COLUMN * np.sqrt(squared_norms(columns.T) * _gain(fit))
     basis = span(outside(fit, fit.rows.weigh(columns)), floor)
     count, explained = basis.shape[1], float(np.square(residuals @ basis).sum())
     df = fit.df_resid - count

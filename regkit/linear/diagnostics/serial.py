@@ -12,12 +12,12 @@ from regkit.inference.distributions import chi2_pvalue, f_pvalue
 from regkit.inference.projection import outside
 from regkit.linalg.factor import squared_norms
 from regkit.linalg.subspace import span
+from regkit.linear.diagnostics.residual_tests import NEW_COLUMN
 from regkit.sample.time import timeline
 
 # Each absorbed effect pulls a correlation down by 1 / n, which must stay below this many of its
 # standard errors.
 _MOST_BIAS = 0.5
-_NEW_COLUMN = 1e-8  # a smaller share of a lag's norm is rounding
 
 
 class Serial:
@@ -109,7 +109,7 @@ class Serial:
         for lag, column in enumerate(lagged.T, 1):
             now, before = self.pairs(lag)
             column[now] = self.residuals[before]
-        floor = _NEW_COLUMN * np.sqrt(squared_norms(lagged.T))
+        floor = NEW_COLUMN * np.sqrt(squared_norms(lagged.T))
         lagged = rows.weigh(rows.unweighted(lagged)) if fit.absorbed else lagged
         basis = span(outside(fit, lagged), floor)
         count, share = basis.shape[1], np.square(self.residuals @ basis).sum() / fit.ssr
