@@ -21,6 +21,7 @@ from regkit.report.plots import estimates
 from regkit.report.render import Document
 from regkit.report.side_by_side import Cells, side_by_side
 from regkit.results.base import Result, result_of
+from regkit.results.linear import LeastSquaresResult
 from regkit.sample.folds import Folds, fold_rule
 from regkit.sample.matching import shared_rows
 from regkit.storage import files
@@ -55,6 +56,16 @@ def _named(
     return results, [f"({n})" for n in range(1, len(results) + 1)] if names is None else list(
         map(str, names)
     )
+
+
+def _columns(
+    results: Results, names: Sequence[str] | None, labels: Mapping[str, str] | None
+) -> tuple[list[Result], list[str], list[str] | None]:
+    """The models, their headings, and any headings that span those."""
+    if not isinstance(results, Fits):
+        return *_named(results, names), None
+    own, above = results.headings(Labels(labels))
+    return *_named(list(results.values()), names or own), above
 
 
 def _fits(results: list[Result], common_rows: bool) -> list[Fit]:
@@ -125,7 +136,7 @@ def rank(results: Results, *, criterion: str = "aic", common_rows: bool = False)
 @checking_keywords
 def cross_validate(
     model: Estimator | Result,
-    cv: Any = 10,
+    cv: int | PerRow = 10,
     *,
     seed: int | None = None,
     groups: PerRow | None = None,
@@ -234,14 +245,8 @@ def table(
     >>> rk.table([small, full], keep="educ", rename={"educ": "Schooling"}).tables[0].data[1][0]
     'Schooling'
     """
-    if isinstance(results, Fits):
-        own, above = results.headings(Labels(labels))
-        results, names, headers = (
-            list(results.values()),
-            names or own,
-            above if headers is None else headers,
-        )
-    models, names = _named(results, names)
+    models, names, above = _columns(results, names, labels)
+    headers = above if headers is None else headers
     return side_by_side(
         [r._reported for r in models], names, keep=keep, drop=drop, order=order, rename=rename,
         labels=Labels(labels), cells=Cells(stars or (), digits, under, alpha, exponentiate),
@@ -275,15 +280,15 @@ def plot_coefficients(
     >>> len(rk.plot_coefficients([small, full]).get_yticks())
     4
     """
-    if isinstance(results, Fits):
-        names, results = names or results.legend(Labels(labels)), list(results.values())
-    models, names = _named(results, names)
+    models, legend, above = _columns(results, names, labels)
+    if not names and above and len(set(above)) > 1:
+        legend = [f"{model}, {group}" for model, group in zip(above, legend)]
     fits = [result._fit for result in models]
-    return estimates.coefficients(fits, names, keep, drop, alpha, ax, labels)
+    return estimates.coefficients(fits, legend, keep, drop, alpha, ax, labels)
 
 
 @checking_keywords
-def load(path: str | os.PathLike[str], *, functions: Mapping[str, Any] | None = None) -> Result:
+def load(path: str | os.PathLike[str], *, functions: Mapping[str, object] | None = None) -> Result:
     """Open a model written by ``result.save``. A file cannot run code, whoever made it.
 
     Parameters
@@ -307,7 +312,7 @@ def load(path: str | os.PathLike[str], *, functions: Mapping[str, Any] | None = 
 
 
 def anova_lm(
-    *results: Any,
+    *results: Result,
     typ: int | str = 1,
     robust: str | None = None,
     test: str = "F",
@@ -336,7 +341,7 @@ def anova_lm(
     [0.0, 3.0]
     """
     check_choice("test", test, ("F",))
-    if not results or not all(hasattr(type(result), "compare_lr_test") for result in results):
+    if not results or not all(isinstance(result, LeastSquaresResult) for result in results):
         raise RegkitError(
             "anova_lm takes results of OLS, WLS or GLS. For others, use anova() or rk.compare."
         )

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
@@ -25,6 +25,8 @@ from regkit.sample.opening import AnyTable, attach_subset, attach_weights, read,
 from regkit.sample.protocol import Sample
 from regkit.sample.reader import Reader
 from regkit.sample.rows import Rows
+
+Model = TypeVar("Model", bound="Estimator")
 
 
 class Estimator:
@@ -62,7 +64,7 @@ class Estimator:
     0.0
     """
 
-    _orders_as_statsmodels: ClassVar[bool] = False
+    _ported: ClassVar[bool] = False  # whether terms are ordered and named as in statsmodels
 
     def __init__(
         self,
@@ -90,7 +92,7 @@ class Estimator:
             table, name = attach_subset(table, subset)
             filters.append((name, "outside the subset"))
         reader = Reader(
-            *bind(table, formula, context, self, self._orders_as_statsmodels),
+            *bind(table, formula, context, self, self._ported),
             filters=tuple(filters),
         )
         for role, value in given.items():
@@ -121,15 +123,19 @@ class Estimator:
     def __getstate__(self) -> dict[str, object]:
         return self.__dict__ | {"_table": trimmed(self._table, self._reader)}
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if name in self.__dict__:
             raise AttributeError(
                 f"A model's settings are frozen. Make a new model to change {name}."
             )
         super().__setattr__(name, value)
 
-    def _replaced(self, **parts: Any) -> Self:
-        model = object.__new__(type(self))
+    def _replaced(self, **parts: object) -> Self:
+        return self._recast(type(self), **parts)
+
+    def _recast(self, kind: type[Model], **parts: object) -> Model:
+        """A model of that class with this one's settings, but for some."""
+        model = object.__new__(kind)
         model.__dict__.update(self.__dict__, **parts)
         return model
 
@@ -235,7 +241,7 @@ class Estimator:
         return self._replaced(_table=fit.sample("Refitting").table)
 
     def _changed(
-        self, fit: Fit, text: str | None, drop: Sequence[Any], dummy: Sequence[Any]
+        self, fit: Fit, text: str | None, drop: Sequence[object], dummy: Sequence[object]
     ) -> "Estimator":
         model = self._settled(fit)
         reader: Reader = model._reader
@@ -245,7 +251,7 @@ class Estimator:
                 table,
                 updated(fit.design.formula, text),
                 {**caller_names(), **reader.scope},
-                ported=self._orders_as_statsmodels,
+                ported=self._ported,
             )
             reader = replace(reader, formula=formula, scope=scope)
         if drop:
@@ -300,7 +306,7 @@ class Estimator:
         return self._rows.response.copy()
 
 
-def open_data(formula: Any, data: Frame) -> AnyTable:
+def open_data(formula: object, data: Frame) -> AnyTable:
     if not isinstance(formula, str):
         raise RegkitError(
             "The first argument must be a formula, such as 'wage ~ educ + C(job)', and the second "

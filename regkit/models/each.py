@@ -49,14 +49,6 @@ class Fits(dict[Any, Result]):
             return self._models(labels), None
         return [str(group) for _, group in self], self._models(labels)
 
-    def legend(self, labels: Labels) -> list[str]:
-        names, above = self.headings(labels)
-        return (
-            names
-            if len(set(above or ())) < 2
-            else [f"{a}, {b}" for a, b in zip(above or (), names)]
-        )
-
 
 def fit_each(
     estimator: Callable[..., Any],

@@ -60,7 +60,7 @@ class GLM(WithFamily):
         formula: str,
         data: Frame,
         *,
-        family: Any = "gaussian",
+        family: object = "gaussian",
         firth: bool = False,
         **options: Any,
     ) -> None:
@@ -80,9 +80,9 @@ class GLM(WithFamily):
 
     def _with_family(
         self,
-        family: Any,
+        family: object,
         *,
-        link: Any = None,
+        link: object = None,
         quasi: bool = False,
         power: float | None = None,
         dispersion: float | None = None,
@@ -103,10 +103,9 @@ class GLM(WithFamily):
             or ("exposure" in self._columns and chosen != self._link)
         ):
             raise RegkitError("The model's other settings do not suit that. Make a new rk.GLM.")
-        model = object.__new__(GLM)
-        settings = {"_family": found, "_link": chosen, "_estimates_alpha": estimates}
-        vars(model).update(vars(self), **settings, _quasi=bool(quasi))
-        return model
+        return self._recast(
+            GLM, _family=found, _link=chosen, _estimates_alpha=estimates, _quasi=bool(quasi)
+        )
 
     @checking_keywords
     def fit(

@@ -17,6 +17,7 @@ from regkit.fit import Fit
 from regkit.formula.expression import lookup
 from regkit.formula.instruments import (
     Brackets,
+    Roles,
     joint_formula,
     part_of,
     read_brackets,
@@ -31,6 +32,7 @@ from regkit.sample.narrowing import explaining, on_table, with_model_column
 from regkit.sample.opening import usable_by
 from regkit.sample.protocol import Sample
 from regkit.sample.reader import Reader
+from regkit.sample.rows import Rows
 
 
 class IV(Estimator):
@@ -54,6 +56,8 @@ class IV(Estimator):
     ['Intercept', 'exper', 'educ']
     """
 
+    _roles: Roles
+
     def __init__(self, formula: str, data: Frame, *, method: str = "2sls", **options: Any) -> None:
         if not isinstance(formula, str):
             open_data(formula, data)  # which refuses it
@@ -73,13 +77,12 @@ class IV(Estimator):
         return {"_reader": reader, "_roles": roles}
 
     def estimate(self, sample: Sample) -> Fit:
-        return instrumental(sample, vars(self)["_roles"], self.method == "liml")
+        return instrumental(sample, self._roles, self.method == "liml")
 
     def _changed(
-        self, fit: Fit, text: str | None, drop: Sequence[Any], dummy: Sequence[Any]
+        self, fit: Fit, text: str | None, drop: Sequence[object], dummy: Sequence[object]
     ) -> Estimator:
-        roles = vars(self)["_roles"]
-        brackets = updated_brackets(self._reader.formula, roles, text)
+        brackets = updated_brackets(self._reader.formula, self._roles, text)
         model: Any = super()._changed(fit, brackets.joint, drop, dummy)
         if dummies := [lookup(f"row {label}").source for label in dict.fromkeys(dummy)]:
             arranged = model._arranged(brackets)
@@ -89,7 +92,7 @@ class IV(Estimator):
         return model._replaced(**model._arranged(brackets))
 
     @property
-    def _rows(self) -> Any:
+    def _rows(self) -> Rows:
         return self._fit().source.in_memory("The design matrix").changed()
 
     @property
@@ -101,7 +104,7 @@ class IV(Estimator):
         """The least-squares fit of one joint column on all that is exogenous."""
         joint = fit.joint_sample("first_stage")
         design, reader = joint.design, joint.reader
-        exogenous, instruments, _ = vars(self)["_roles"].split(design.formula)
+        exogenous, instruments, _ = self._roles.split(design.formula)
         first, *rest = design.formula.terms[design.owners[column]]
         response = design.variables[first]
         if rest or response.levels is not None or response.fields is not None:

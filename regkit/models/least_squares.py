@@ -16,13 +16,15 @@ from regkit.sample.protocol import Sample
 
 
 class LeastSquares(Estimator):
+    _feasible = False  # whether the weights are estimated
+
     def estimate(self, sample: Sample) -> Fit:
         return least_squares(sample)
 
     @property
     def _is_least_squares(self) -> bool:
         own = type(self).estimate in (OLS.estimate, WLS.estimate, GLS.estimate)
-        return own and not getattr(self, "_feasible", False)
+        return own and not self._feasible
 
 
 class OLS(LeastSquares):

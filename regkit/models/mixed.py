@@ -39,7 +39,7 @@ class MixedLM(Estimator):
     """
 
     _reader: GroupedReader
-    _reml, _ported = True, False
+    _reml = True
 
     def __init__(self, formula: str, data: Frame, **options: Any) -> None:
         table = open_data(formula, data)
@@ -78,7 +78,7 @@ class MixedLM(Estimator):
         return replace(reader, formula=formula, random=tuple(random))
 
     def _changed(
-        self, fit: Fit, text: str | None, drop: Sequence[Any], dummy: Sequence[Any]
+        self, fit: Fit, text: str | None, drop: Sequence[object], dummy: Sequence[object]
     ) -> Estimator:
         """A dot on the right side stands for the random terms too."""
         terms = [term for term, _ in self._reader.random]

@@ -46,7 +46,7 @@ class Penalised(WithFamily):
         formula: str,
         data: Frame,
         *,
-        family: Any = "gaussian",
+        family: object = "gaussian",
         lam: Any = None,
         alpha: Any = None,
         standardize: bool = True,

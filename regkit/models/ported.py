@@ -85,7 +85,7 @@ class ModelData:
 class Ported(Estimator):
     """What the lower-case models share."""
 
-    _orders_as_statsmodels = True
+    _ported = True
 
     def __init__(
         self,
@@ -493,8 +493,6 @@ class mixedlm(Ported, MixedLM):
     >>> rk.mixedlm("wage ~ educ", data, groups="firm", re_formula="~educ").fit().cov_re.shape
     (2, 2)
     """
-
-    _ported = True
 
     def __init__(
         self,

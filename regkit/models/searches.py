@@ -28,7 +28,7 @@ class Searching(Estimator):
         formula: str,
         data: Frame,
         criterion: str,
-        keep: Any,
+        keep: str | Sequence[str],
         max_terms: int | None,
         **options: Any,
     ) -> None:
@@ -49,9 +49,8 @@ class Searching(Estimator):
                 "incomplete for the search",
             )
         )
-        model, reader = object.__new__(self._plain), searched._reader
-        vars(model).update(vars(searched), _reader=replace(reader, formula=fit.design.formula))
-        return model
+        reader = replace(searched._reader, formula=fit.design.formula)
+        return searched._recast(self._plain, _reader=reader)
 
 
 class Stepwise(Searching, LeastSquares):

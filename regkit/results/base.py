@@ -23,6 +23,7 @@ from regkit.inference.few_clusters import QUICK, with_effective_clusters
 from regkit.inference.fixed_effects import recovered_effects
 from regkit.report import frames
 from regkit.report.checks import Deletion
+from regkit.report.hypotheses import Comparison
 from regkit.report.plots import estimates
 from regkit.report.ported import retitled
 from regkit.report.render import Document
@@ -32,10 +33,13 @@ from regkit.results import effects, ported, time
 from regkit.results.members import Optional, measure, of_fit, only_if, part
 from regkit.runtime import cached_property
 from regkit.sample.opening import with_trimmed_table
+from regkit.sample.protocol import Sample
 from regkit.storage import files
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+Served = type[Fit] | tuple[type[Fit], ...]
 
 
 def listed(labels: Any) -> list[Any]:
@@ -71,8 +75,9 @@ class Result:
     """
 
     _kinds: ClassVar[list[type["Result"]]] = []
+    _record: ClassVar[Served] = Fit  # the kinds of fit that it serves
     _holders: ClassVar[str] = ""  # who has this class's members, for those that ask in vain
-    _comparison: ClassVar[Any] = None  # what `compare` makes of a chain that has such a result
+    _comparison: ClassVar[type[Comparison] | None] = None  # for a chain that has such a result
 
     def __init__(self, fit: Fit, model: Any = None) -> None:
         self._fit, self._model = fit, model
@@ -84,7 +89,7 @@ class Result:
     @classmethod
     def _serves(cls, fit: Fit) -> bool:
         """Whether this class suits a fit. The most derived that does is chosen."""
-        return True
+        return isinstance(fit, cls._record)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or hasattr(type(self), name):
@@ -271,6 +276,12 @@ class Result:
     def _refitted(self, model: Any) -> "Result":
         return result_of(same_covariance(model._fit(), self._fit), model)._announced()
 
+    def _widened(self, terms: str | Sequence[str]) -> Sample:
+        """The rows of the model with more terms."""
+        self._verified.sample("add1")
+        formula = self._fit.design.formula.written(extra=" + ".join(listed(terms)))
+        return self.model._changed(self._fit, formula, [], [])._read()
+
     def bootstrap(
         self, reps: int = 999, seed: int | None = 0, groups: PerRow | None = None
     ) -> Bootstrap:
@@ -377,9 +388,9 @@ class Result:
         """
         return frames.glance(self._reported)
 
-    def _row_measures(self, fit: Any) -> dict[str, Array]:
-        fitted = _means(fit)
-        return {".fitted": fitted, ".resid": fit.rows.response - fitted}
+    def _row_measures(self) -> dict[str, Array]:
+        fitted = _means(self._fit)
+        return {".fitted": fitted, ".resid": self._fit.rows.response - fitted}
 
     def augment(self) -> pd.DataFrame:
         """The rows used, with fitted values, residuals and influence beside them.
@@ -390,7 +401,7 @@ class Result:
         ['.fitted', '.resid', '.hat', '.cooksd', '.std_resid']
         """
         self._verified.source.in_memory("augment")
-        return frames.augment(self._fit, self._row_measures(self._fit))
+        return frames.augment(self._fit, self._row_measures())
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to a JSON file, atomically and without its rows. See `regkit.load`.

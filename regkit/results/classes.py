@@ -54,10 +54,7 @@ class ClassResult(LikelihoodTests):
 
     _holders = "the ordinal and multinomial models do"
     _fit: ClassFit
-
-    @classmethod
-    def _serves(cls, fit: Fit) -> bool:
-        return isinstance(fit, ClassFit) and super()._serves(fit)
+    _record = ClassFit
 
     deviance = measure("deviance", "Minus twice the log-likelihood.")
     null_deviance = measure("null_deviance", "The deviance with no slopes.")
@@ -108,8 +105,8 @@ class ClassResult(LikelihoodTests):
             counts, *(pd.Index(self.classes, name=n) for n in ("observed", "predicted"))
         )
 
-    def _row_measures(self, fit: Any) -> dict[str, Array]:
-        chances = means(fit, fit.rows)
+    def _row_measures(self) -> dict[str, Array]:
+        chances = means(fit := self._fit, fit.rows)
         likeliest = pd.Categorical.from_codes(
             chances.argmax(axis=1), self.classes, fit.link.ordered
         )

@@ -1,19 +1,18 @@
 """How a generalised linear model is checked."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import pandas as pd
 
-from regkit.arrays import Array
 from regkit.errors import counted
+from regkit.estimators.glm.fit import LikelihoodFit
 from regkit.estimators.glm.tails import quantile_residuals
-from regkit.fit import Fit
 from regkit.inference.prediction import linear_predictor
 from regkit.linear.diagnostics.family_findings import examine
 from regkit.linear.diagnostics.working import GLMInfluence
 from regkit.report.diagnosis import Diagnosis, Labels
 from regkit.report.plots import families, residuals
-from regkit.results.base import Result
+from regkit.results.base import Result, Served
 from regkit.results.inference import InferenceResult
 
 if TYPE_CHECKING:
@@ -35,10 +34,8 @@ class FamilyChecks(InferenceResult):
     """The checks of a result whose fit has a family."""
 
     _holders = "least squares and generalised linear models do"
-
-    @classmethod
-    def _serves(cls, fit: Fit) -> bool:
-        return cls is not FamilyChecks and super()._serves(fit)
+    _fit: LikelihoodFit
+    _record: ClassVar[Served] = LikelihoodFit
 
     def diagnose(self) -> Diagnosis:
         """Check the dispersion, zeros, link, calibration and unusual rows, as the family needs.
@@ -82,6 +79,9 @@ class FamilyChecks(InferenceResult):
         """
         return GLMInfluence(self._verified)
 
+    def _influence(self) -> GLMInfluence:
+        return GLMInfluence(self._fit)
+
     def quantile_residuals(self, seed: int = 0) -> pd.Series:
         """Residuals that are standard normal if the model is right, even for a binary response.
 
@@ -122,11 +122,3 @@ class FamilyChecks(InferenceResult):
         """
         fit = self._verified
         return residuals.against_of(fit, families.normal_residuals(fit, seed), against, ax)
-
-    def _row_measures(self, fit: Any) -> dict[str, Array]:
-        influence = GLMInfluence(fit)
-        return super()._row_measures(fit) | {
-            ".hat": influence.hat_matrix_diag,
-            ".cooksd": influence.distances,
-            ".std_resid": influence.resid_studentized,
-        }

@@ -12,7 +12,6 @@ from regkit.data.dask_table import open_table
 from regkit.data.table import as_table, is_dask
 from regkit.errors import RegkitError
 from regkit.estimators.glm.fit import LikelihoodFit
-from regkit.fit import Fit
 from regkit.inference.after_search import refuse_after_search
 from regkit.inference.prediction import linear_predictor
 from regkit.results.family_checks import FamilyChecks
@@ -61,10 +60,6 @@ class GLMResult(FamilyChecks, LikelihoodTests):
 
     _fit: LikelihoodFit
     _holders = "generalised linear models do"
-
-    @classmethod
-    def _serves(cls, fit: Fit) -> bool:
-        return isinstance(fit, LikelihoodFit) and super()._serves(fit)
 
     deviance = measure("deviance", "Twice the log-likelihood's distance from a perfect fit's.")
     null_deviance = measure("null_deviance", "The deviance of the constant and any offset alone.")

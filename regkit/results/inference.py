@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
+from regkit.arrays import Array
 from regkit.data.arguments import Frame, PerRow
 from regkit.errors import check_choice
 from regkit.fit import Fit
@@ -19,6 +20,7 @@ from regkit.inference.nonlinear import nonlinear
 from regkit.inference.projection import is_projection
 from regkit.inference.wald import covariance_of
 from regkit.inference.wild import wild_test
+from regkit.linear.diagnostics.influence import Influence
 from regkit.report.hypotheses import FTest, TTest
 from regkit.report.plots import influence
 from regkit.report.prediction import Prediction
@@ -293,8 +295,20 @@ class InferenceResult(Result):
         >>> full.plot_influence().get_xlabel()
         'Leverage'
         """
-        measures = getattr(self, "get_influence", None)
-        return influence.plot(self._verified, measures and measures(), ax)
+        return influence.plot(self._verified, self._influence(), ax)
+
+    def _influence(self) -> Influence | None:
+        """The model's own deletion measures, if it has any."""
+        return None
+
+    def _row_measures(self) -> dict[str, Array]:
+        if (found := self._influence()) is None:
+            return super()._row_measures()
+        return super()._row_measures() | {
+            ".hat": found.hat_matrix_diag,
+            ".cooksd": found.distances,
+            ".std_resid": found.resid_studentized_internal,
+        }
 
     def pairwise(
         self,

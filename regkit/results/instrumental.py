@@ -49,10 +49,7 @@ class IVResult(InferenceResult):
 
     _fit: InstrumentalFit
     _holders = "IV does"
-
-    @classmethod
-    def _serves(cls, fit: Fit) -> bool:
-        return isinstance(fit, InstrumentalFit)
+    _record = InstrumentalFit
 
     rsquared = measure("rsquared", "R², from the actual regressors; it can be negative.")
     rsquared_adj = measure("rsquared_adj", "R², adjusted for the number of parameters.")

@@ -2,16 +2,17 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import pandas as pd
 
 from regkit.errors import RegkitError
-from regkit.fit import Fit
+from regkit.estimators.classes.record import ClassFit
+from regkit.estimators.glm.fit import LikelihoodFit
 from regkit.inference.column_effects import column_effects
 from regkit.inference.terms import Refitting, add_table, anova, drop_table
 from regkit.report.margins import Margins
-from regkit.results.base import listed
+from regkit.results.base import Served
 from regkit.results.inference import InferenceResult
 
 
@@ -19,10 +20,7 @@ class LikelihoodTests(InferenceResult):
     """A result whose terms are tested by refitting without them."""
 
     _holders = "least squares and models with a deviance do"
-
-    @classmethod
-    def _serves(cls, fit: Fit) -> bool:
-        return cls is not LikelihoodTests and super()._serves(fit)
+    _record: ClassVar[Served] = LikelihoodFit, ClassFit
 
     @property
     def _refitting(self) -> Refitting:
@@ -76,10 +74,7 @@ class LikelihoodTests(InferenceResult):
         >>> rk.Logit("I(wage > 12) ~ educ", data).fit().add1("exper + C(job)").index.tolist()
         ['(none)', 'exper', 'C(job)']
         """
-        self._verified.sample("add1")
-        formula = self._fit.design.formula.written(extra=" + ".join(listed(terms)))
-        wider = self.model._changed(self._fit, formula, [], [])._read()
-        return add_table(self._fit, wider, self._refitting)
+        return add_table(self._fit, self._widened(terms), self._refitting)
 
     def get_margeff(
         self, at: str = "overall", method: str = "dydx", dummy: bool | None = None

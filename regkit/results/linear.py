@@ -10,7 +10,6 @@ from regkit.arrays import Array
 from regkit.data.arguments import Frame, PerRow
 from regkit.errors import RegkitError, check_choice
 from regkit.estimators.linear_fit import LinearFit
-from regkit.fit import Fit
 from regkit.inference.collinearity import condition_number
 from regkit.inference.distributions import chi2_pvalue
 from regkit.inference.nested import nested_tests
@@ -23,7 +22,7 @@ from regkit.linear.standardised import standardised, standardising
 from regkit.report.diagnosis import Diagnosis
 from regkit.report.plots import residuals
 from regkit.results import time
-from regkit.results.base import Result, listed
+from regkit.results.base import Result
 from regkit.results.inference import InferenceResult
 from regkit.results.members import measure, of_fit, only_if
 from regkit.results.ported import outlier_table
@@ -51,10 +50,7 @@ class LinearResult(Result):
 
     _fit: LinearFit
     _holders = "least squares and its penalised forms do"
-
-    @classmethod
-    def _serves(cls, fit: Fit) -> bool:
-        return isinstance(fit, LinearFit) and super()._serves(fit)
+    _record = LinearFit
 
     rsquared = measure("rsquared", "R², centred if the columns span a constant.")
     rsquared_adj = measure("rsquared_adj", "R², adjusted for the number of parameters.")
@@ -139,9 +135,9 @@ class LinearResult(Result):
             self._fit
         )
 
-    def _row_measures(self, fit: LinearFit) -> dict[str, Array]:
-        errors = fit.residuals()
-        return {".fitted": fit.rows.response - errors, ".resid": errors}
+    def _row_measures(self) -> dict[str, Array]:
+        errors = self._fit.residuals()
+        return {".fitted": self._fit.rows.response - errors, ".resid": errors}
 
     def standardized(self, alpha: float = 0.05) -> pd.DataFrame:
         """The slopes in standard deviations of the response per standard deviation of each column.
@@ -263,9 +259,7 @@ class LeastSquaresResult(InferenceResult, LinearResult):
         >>> small.add1("exper + C(job)").index.tolist()
         ['(none)', 'exper', 'C(job)']
         """
-        self._verified.sample("add1")
-        formula = self._fit.design.formula.written(extra=" + ".join(listed(terms)))
-        return add_table(self._fit, self.model._changed(self._fit, formula, [], [])._read())
+        return add_table(self._fit, self._widened(terms))
 
     def diagnose(self, *, time: PerRow | None = None, group: PerRow | None = None) -> Diagnosis:
         """Test the model's assumptions, and say what to do about those that fail.
@@ -292,6 +286,9 @@ class LeastSquaresResult(InferenceResult, LinearResult):
         (200, 11)
         """
         return Influence(self._verified)
+
+    def _influence(self) -> Influence:
+        return Influence(self._fit)
 
     def outlier_test(
         self,
@@ -334,11 +331,3 @@ class LeastSquaresResult(InferenceResult, LinearResult):
         'educ | others'
         """
         return residuals.added_variable(self._verified, coefficient, ax)
-
-    def _row_measures(self, fit: LinearFit) -> dict[str, Array]:
-        influence = Influence(fit)
-        return super()._row_measures(fit) | {
-            ".hat": influence.hat_matrix_diag,
-            ".cooksd": influence.distances,
-            ".std_resid": influence.resid_studentized_internal,
-        }

@@ -13,7 +13,6 @@ from regkit.errors import RegkitError, listing, suggestion
 from regkit.estimators.mixed import variances
 from regkit.estimators.mixed.groupings import Grouping
 from regkit.estimators.mixed.record import MixedFit
-from regkit.fit import Fit
 from regkit.inference.wald import Estimates
 from regkit.linear.mixed.anova import anova
 from regkit.linear.mixed.findings import checks, standardised_residuals
@@ -36,10 +35,7 @@ class MixedResult(InferenceResult):
 
     _fit: MixedFit
     _holders, _comparison = "mixed models do", MixedComparison
-
-    @classmethod
-    def _serves(cls, fit: Fit) -> bool:
-        return isinstance(fit, MixedFit)
+    _record = MixedFit
 
     scale = of_fit("dispersion", "The residual variance.")
     reml = of_fit("reml", "Whether the fit, and so `llf`, is by restricted maximum likelihood.")
@@ -223,10 +219,10 @@ class MixedResult(InferenceResult):
         """
         return mixed_summary(self._fit, super().summary(alpha, **options))
 
-    def _row_measures(self, fit: Any) -> dict[str, Array]:
-        scaled, leverage = standardised_residuals(fit)
+    def _row_measures(self) -> dict[str, Array]:
+        scaled, leverage = standardised_residuals(fit := self._fit)
         fixed = {".fixed": fit.rows.linear_index(fit.predictor)}
-        return super()._row_measures(fit) | fixed | {".hat": leverage, ".std_resid": scaled}
+        return super()._row_measures() | fixed | {".hat": leverage, ".std_resid": scaled}
 
     def diagnose(self) -> Diagnosis:
         """Check the rows' residuals and the groups' effects, and say what to do about each fault.

@@ -111,10 +111,7 @@ class PenalisedLikelihoodResult(PenalisedResult):
     """The result of a penalised family."""
 
     _fit: PenalisedLikelihoodFit
-
-    @classmethod
-    def _serves(cls, fit: Fit) -> bool:
-        return isinstance(fit, PenalisedLikelihoodFit)
+    _record = PenalisedLikelihoodFit
 
     deviance = measure("deviance", "The deviance, without the penalty.")
     null_deviance = measure("null_deviance", "The deviance of the constant and any offset alone.")

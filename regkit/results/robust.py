@@ -1,7 +1,7 @@
 """The results of quantile and robust regression."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -12,9 +12,9 @@ from regkit.errors import checking_keywords
 from regkit.estimators.least_squares import least_squares
 from regkit.estimators.quantile import QuantileFit
 from regkit.estimators.robust.fitting import RobustFit
-from regkit.fit import Fit
 from regkit.inference.covariance import same_covariance, with_covariance
 from regkit.report.plots import quantiles, residuals
+from regkit.results.base import Served
 from regkit.results.inference import InferenceResult
 from regkit.results.members import measure, of_fit
 
@@ -26,10 +26,7 @@ class ResistantResult(InferenceResult):
     """A result whose residuals are in the response's units, but are not those of least squares."""
 
     _holders = "least squares, QuantReg and RLM do"
-
-    @classmethod
-    def _serves(cls, fit: Fit) -> bool:
-        return isinstance(fit, QuantileFit | RobustFit) and super()._serves(fit)
+    _record: ClassVar[Served] = QuantileFit, RobustFit
 
     def _plotted(self) -> residuals.Residuals:
         fit = self._verified
@@ -67,10 +64,7 @@ class QuantileResult(ResistantResult):
     """The result of `QuantReg` at one quantile."""
 
     _holders = "QuantReg does"
-
-    @classmethod
-    def _serves(cls, fit: Fit) -> bool:
-        return isinstance(fit, QuantileFit) and super()._serves(fit)
+    _record = QuantileFit
 
     q = of_fit("q", "The quantile.")
     unique = of_fit("unique", "Whether no other coefficients fit as well.")
@@ -80,11 +74,9 @@ class QuantileResult(ResistantResult):
 class RobustResult(ResistantResult):
     """The result of `RLM`."""
 
+    _fit: RobustFit
     _holders = "RLM does"
-
-    @classmethod
-    def _serves(cls, fit: Fit) -> bool:
-        return isinstance(fit, RobustFit) and super()._serves(fit)
+    _record = RobustFit
 
     scale = of_fit("scale", "The robust scale of the errors: a standard deviation, not its square.")
 
@@ -96,8 +88,8 @@ class RobustResult(ResistantResult):
         """
         return self._by_row(RobustFit.robust_weights, "Listing weights")
 
-    def _row_measures(self, fit: RobustFit) -> dict[str, Array]:
-        return super()._row_measures(fit) | {".weight": fit.robust_weights()}
+    def _row_measures(self) -> dict[str, Array]:
+        return super()._row_measures() | {".weight": self._fit.robust_weights()}
 
 
 class Quantiles(dict[float, QuantileResult]):

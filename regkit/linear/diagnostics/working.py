@@ -13,9 +13,9 @@ from regkit.linear.diagnostics.influence import Influence
 from regkit.runtime import cached_property
 
 
-def linearised(fit: LikelihoodFit, purpose: str) -> LinearFit:
+def linearised(fit: LikelihoodFit) -> LinearFit:
     """Weighted by the expected information, as in R, whatever the fit's errors use."""
-    rows = fit.source.in_memory(purpose)
+    rows = fit.source.in_memory("Measuring influence")
     plain = rows.under(rows)
     loss = Problem(plain, fit.family, fit.link, fit.weighted_mean).newton(observed=False).loss
     return least_squares(plain.working(Linearised(loss, fit.finite, fit.limit)))
@@ -37,7 +37,7 @@ class GLMInfluence(Influence):
     """
 
     def __init__(self, fit: LikelihoodFit, quiet: bool = False) -> None:
-        self.working = linearised(fit, "Measuring influence")
+        self.working = linearised(fit)
         super().__init__(self.working, quiet)
         rows, self._undefined = fit.rows, np.isnan(fit.params)
         self.linear_index = linear_predictor(fit, rows, quiet=True)
@@ -49,10 +49,6 @@ class GLMInfluence(Influence):
     @cached_property
     def _deleted_scale(self) -> Array:
         return np.full(len(self.index), self._scale)
-
-    @property
-    def resid_studentized(self) -> Array:
-        return self.resid_studentized_internal
 
     @property
     def dfbetas(self) -> Array:
