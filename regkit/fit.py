@@ -309,6 +309,11 @@ class Fit(Record):
         return self.sampling, self.covariance
 
     @property
+    def is_robust(self) -> bool:
+        """Whether the covariance is other than the dispersion times the bread."""
+        return self.covariance is not None and self.covariance.inner is not None
+
+    @property
     def root(self) -> Triangle:
         return self.inference()[0].root
 

@@ -14,7 +14,7 @@ import pandas as pd
 from regkit.arrays import Array
 from regkit.errors import RegkitError, counted, listing
 from regkit.estimators.least_squares import least_squares
-from regkit.estimators.linear_fit import LinearFit
+from regkit.estimators.linear_fit import LinearFit, squares_measures
 from regkit.fit import Covariance, Fit, Sampling, SavedRows, SpannedFit
 from regkit.formula.design import Design
 from regkit.formula.instruments import Roles, part_of
@@ -120,14 +120,7 @@ class InstrumentalFit(SpannedFit):
 
     @property
     def statistics(self) -> dict[str, float]:
-        tss = self.tss or math.nan
-        return {
-            "ssr": self.ssr,
-            "sigma": self.dispersion**0.5,
-            "rsquared": 1 - self.ssr / tss,
-            "rsquared_adj": 1 - self.dispersion * (self.nobs - self.spans_constant) / tss,
-            **self.measures,
-        }
+        return squares_measures(self, self.ssr, self.tss, self.dispersion) | dict(self.measures)
 
     @property
     def absorbed_rank(self) -> int:

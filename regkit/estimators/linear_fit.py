@@ -74,16 +74,8 @@ class LinearFit(SpannedFit):
 
     @cached_property
     def statistics(self) -> dict[str, float]:
-        llf, tss = (
-            float(log_likelihood(self.ssr, self.nobs, self.source.log_det)),
-            self.tss or math.nan,
-        )
-        found = {
-            "ssr": self.ssr,
-            "sigma": self.scale**0.5,
-            "rsquared": 1 - self.ssr / tss,
-            "rsquared_adj": 1 - self.scale * (self.nobs - self.spans_constant) / tss,
-        }
+        llf = float(log_likelihood(self.ssr, self.nobs, self.source.log_det))
+        found = squares_measures(self, self.ssr, self.tss, self.scale)
         if self.absorbed:
             found["rsquared_within"] = 1 - self.ssr / (
                 float(self.factor.y @ self.factor.y) or math.nan
@@ -107,17 +99,13 @@ class LinearFit(SpannedFit):
         return self.rows.unweighted(self.whitened_residuals())
 
     @property
-    def _is_robust(self) -> bool:
-        return self.covariance is not None and self.covariance.inner is not None
-
-    @property
     def _needs_weights(self) -> bool:
         return bool(self.weights or (self.correlated and self.rho is None))
 
     @cached_property
     def variances(self) -> VarianceFunction | None:
         """Under a robust covariance, which does not take the variance to be the model's."""
-        if self.saved_variances or isinstance(self.source, SavedRows) or not self._is_robust:
+        if self.saved_variances or isinstance(self.source, SavedRows) or not self.is_robust:
             return self.saved_variances
         if self.absorbed and not logged_response(self.design):  # it has no robust intervals
             return None
@@ -144,7 +132,7 @@ class LinearFit(SpannedFit):
 
     @property
     def common_variance(self) -> float | None:
-        return None if self.weights or self.correlated or self._is_robust else self.scale
+        return None if self.weights or self.correlated or self.is_robust else self.scale
 
     def new_variance(self, rows: Rows, weights: object) -> Array | float:
         precisions = self.new_weights(rows, weights)
@@ -185,6 +173,13 @@ class LinearFit(SpannedFit):
             saved_variances=self.variances,
             saved_unweighted=self.unweighted,
         )
+
+
+def squares_measures(fit: Fit, ssr: float, tss: float, scale: float) -> dict[str, float]:
+    """The measures that follow from the sums of squares and the residual variance."""
+    tss = tss or math.nan
+    adjusted = 1 - scale * (fit.nobs - fit.spans_constant) / tss
+    return {"ssr": ssr, "sigma": scale**0.5, "rsquared": 1 - ssr / tss, "rsquared_adj": adjusted}
 
 
 def _own_spread(fit: LinearFit) -> Array | float:

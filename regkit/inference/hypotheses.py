@@ -159,15 +159,17 @@ def read_hypothesis(fit: Fit, given: Any) -> Hypothesis:
     return Hypothesis(matrix, values, [_label(*pair, names) for pair in zip(matrix, values)])
 
 
+def check_coefficient(name: object, names: Sequence[str]) -> None:
+    if name not in names:
+        raise RegkitError(f"The model has no coefficient {name!r}. {suggestion(str(name), names)}")
+
+
 def _by_name(matrix: Any, names: Sequence[str]) -> Any:
     frame = matrix.to_frame().T if isinstance(matrix, pd.Series) else matrix
     if isinstance(frame.columns, pd.RangeIndex):
         return frame
     for name in frame.columns:
-        if name not in names:
-            raise RegkitError(
-                f"The model has no coefficient {name!r}. {suggestion(str(name), names)}"
-            )
+        check_coefficient(name, names)
     return frame.reindex(columns=names, fill_value=0)
 
 

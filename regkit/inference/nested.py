@@ -141,8 +141,8 @@ def nested_test(small: Fit, large: Fit, largest: Fit) -> Joint:
             "larger model's: weights=full.weights, or sigma=rk.AR1(full.rho)."
         )
     count = int(large.df - small.df)
-    robust = covariance_of(large).inner is not None or math.isnan(large.deviance)
-    if covariance_of(small).inner is not None and not robust:
+    robust = large.is_robust or math.isnan(large.deviance)
+    if small.is_robust and not robust:
         raise RegkitError(
             f"The smaller model has {covariance_of(small).kind} errors and the larger classical "
             "ones. The test follows the larger model, so give that the covariance you want."

@@ -154,14 +154,18 @@ def _by_ratio(fit: Fit) -> bool:
     return covariance_of(fit).inner is None and not math.isnan(fit.deviance)
 
 
-def _table(fit: Fit, labels: Sequence[str], tests: Sequence[Joint], wald: bool) -> pd.DataFrame:
+def warn_untested(name: str, labels: Sequence[str], tests: Sequence[Joint]) -> None:
     problems: dict[str, list[str]] = {}
     for label, test in zip(labels, tests):
         if test.problem:
             reason = test.problem if test.df_num else "it adds nothing to the other terms"
             problems.setdefault(reason, []).append(label)
     for reason, named in problems.items():
-        warn(f"The test of {listing(named, quote=False)} is NaN: {reason}.")
+        warn(f"The {name} of {listing(named, quote=False)} is NaN: {reason}.")
+
+
+def _table(fit: Fit, labels: Sequence[str], tests: Sequence[Joint], wald: bool) -> pd.DataFrame:
+    warn_untested("test", labels, tests)
     rows = [(t.statistic * t.df_num, t.df_num, t.statistic, t.df_denom, t.pvalue) for t in tests]
     names = ["chi2", "df", "F", "df_denom", "PR(>F)"]
     table = pd.DataFrame(np.reshape(rows, (-1, 5)), list(labels), names).astype({"df": int})

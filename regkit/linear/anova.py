@@ -5,12 +5,12 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from regkit.errors import check_choice, listing, warn
+from regkit.errors import check_choice
 from regkit.estimators.least_squares import least_squares
 from regkit.estimators.linear_fit import LinearFit
 from regkit.inference.after_search import refuse_after_search
 from regkit.inference.covariance import same_covariance
-from regkit.inference.terms import TYPES, left_out, term_test
+from regkit.inference.terms import TYPES, left_out, term_test, warn_untested
 from regkit.inference.wald import Joint, classical_test, wald_caption
 from regkit.sample.sum_coding import sum_coded
 
@@ -27,18 +27,16 @@ def anova(fit: LinearFit, kind: int | str) -> pd.DataFrame:
     refuse_after_search(fit, "An ANOVA table")
     covariance, number = fit.inference("ANOVA table")[1], TYPES[kind]
     tested = _sum_coded(fit) if number == 3 else fit
-    formula, rows, problems = fit.design.formula, [], {}  # type: ignore[var-annotated]
-    for term, label in enumerate(formula.labels):
+    formula, rows, tests = fit.design.formula, [], []
+    for term in range(len(formula.terms)):
         if number == 1 and covariance.inner is None:
             squares, test = _sequential(fit, term)
         else:
             squares, test = term_test(tested, term, left_out(formula, number, term))
         rows.append((squares, test.df_num, test.statistic, test.pvalue))
-        if test.problem and fit.ssr:
-            reason = test.problem if test.df_num else "it adds nothing to the other terms"
-            problems.setdefault(reason, []).append(label)
-    for reason, labels in problems.items():
-        warn(f"The F-test of {listing(labels, quote=False)} is NaN: {reason}.")
+        tests.append(test)
+    if fit.ssr:
+        warn_untested("F-test", formula.labels, tests)
     rows.append((fit.ssr, fit.df_resid, np.nan, np.nan))  # type: ignore[arg-type]
     names = pd.Index(["sum_sq", "df", "F", "PR(>F)"])
     names.name = wald_caption(fit)

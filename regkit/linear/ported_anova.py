@@ -22,7 +22,7 @@ def by_term(fit: LinearFit, typ: int | str, robust: str | None) -> pd.DataFrame:
     if robust is not None:
         check_choice("robust", str(robust).lower(), ("hc0", "hc1", "hc2", "hc3"))
     if TYPES[typ] == 1:
-        if robust or fit.inference()[1].inner is not None:
+        if robust or fit.is_robust:
             warn(
                 "As in statsmodels, a table of type 1 assumes classical errors. For one that "
                 "follows a robust covariance, use the result's anova(1)."
@@ -34,7 +34,7 @@ def by_term(fit: LinearFit, typ: int | str, robust: str | None) -> pd.DataFrame:
     if TYPES[typ] == 3:
         return _as_coded(fit)
     table = anova(fit, 2)
-    if fit.inference()[1].inner is not None:  # statsmodels works these back from F
+    if fit.is_robust:  # statsmodels works these back from F
         table["sum_sq"] = (table["F"] * table["df"] * fit.scale).mask(
             np.arange(len(table)) == len(table) - 1, fit.ssr
         )
@@ -66,7 +66,7 @@ def _as_coded(fit: LinearFit) -> pd.DataFrame:
 def by_model(fits: Sequence[LinearFit], scale: float | None) -> pd.DataFrame:
     if any(small.df > large.df for small, large in pairwise(fits)):
         raise RegkitError("Give the models from the smallest to the largest, or use rk.compare.")
-    if any(fit.inference()[1].inner is not None for fit in fits):
+    if any(fit.is_robust for fit in fits):
         warn(
             "As in statsmodels, this table assumes classical errors. For a test that follows a "
             "robust covariance, use rk.compare."

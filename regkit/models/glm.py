@@ -91,7 +91,7 @@ class GLM(WithFamily):
         if family is None:
             family = own.name
             power = power or (own.power if isinstance(own, TweedieFamily) else None)
-            given = None if self._estimates_alpha else getattr(own, "alpha", None)
+            given = None if self._estimates_alpha else own.alpha or None
             dispersion, quasi = dispersion or given, quasi or self._quasi
         link = self._link.name if link is None and isinstance(family, str) else link
         found, chosen, estimates = family_and_link(family, link, power, dispersion)

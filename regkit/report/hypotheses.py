@@ -145,7 +145,7 @@ class Comparison(_JointNumbers):
         self.statistic = float(self.table.iloc[-1, 4])
         self._details = [f"({n}) {short_formula(fit)}" for n, fit in enumerate(ordered, 1)]
         lines = dict.fromkeys(covariance_line(fit) for fit in ordered[1:])
-        if any(fit.covariance and fit.covariance.inner is not None for fit in ordered):
+        if any(fit.is_robust for fit in ordered):
             self._details += [f"Wald tests. {line}" for line in lines]
         self._notes = [f"F is NaN: {p}." for p in dict.fromkeys(t.problem for t in tests) if p]
 

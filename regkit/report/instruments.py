@@ -11,7 +11,6 @@ from regkit.estimators.instrumental import InstrumentalFit
 from regkit.inference.findings import LEVEL, Checks, Finding
 from regkit.inference.wald import Joint
 from regkit.linear.instruments.anderson_rubin import Intervals
-from regkit.linear.instruments.specification import is_robust
 from regkit.report.diagnosis import Diagnosis, Labels
 from regkit.report.numbers import count, fixed, number, percent, probability
 from regkit.report.render import Document, Renderable, Table
@@ -112,7 +111,7 @@ def _labels(fit: InstrumentalFit) -> Labels:
             for column, row in rows.items()
         },
         "wu_hausman": ("Endogeneity", "Wu-Hausman", share),
-        "sargan": ("Overidentification", "Hansen J" if is_robust(fit) else "Sargan", share),
+        "sargan": ("Overidentification", "Hansen J" if fit.is_robust else "Sargan", share),
     }
 
 
@@ -156,7 +155,7 @@ def with_instruments(
     ]
     if weak := _weak(fit, tests):
         notes.append(_weakness(weak))
-        if is_robust(fit) and len(fit.stages.endogenous) > 1:
+        if fit.is_robust and len(fit.stages.endogenous) > 1:
             notes.append("anderson_rubin tests joint values however weak the instruments are.")
         else:
             for name in fit.stages.endogenous_names:
@@ -178,7 +177,7 @@ def diagnosis(fit: InstrumentalFit, tests: pd.DataFrame) -> Diagnosis:
     findings, notes = [], _undefined(fit, tests)
     names, spare = fit.stages.endogenous_names, int(tests.at["sargan", "df"])
     if weak := _weak(fit, tests):
-        alone = names[1:] and not is_robust(fit)
+        alone = names[1:] and not fit.is_robust
         remedies = [f"result.anderson_rubin(column={name!r})" for name in weak if alone]
         findings.append(
             Finding("weak_instruments", _weakness(weak), remedies or ["result.anderson_rubin()"])

@@ -7,6 +7,7 @@ from regkit.errors import RegkitError, suggestion
 from regkit.fit import Fit
 from regkit.formula.expression import Expression
 
+Names = str | Sequence[str]
 _NAME = re.compile(r"""`([^`]*)`|"[^"]*"|'[^']*'|((?<![\w.])[^\W\d]\w*(?![\w(=]))""")
 _POWER = re.compile(r"I\(`?([^`*]+?)`? ?(?:\*\*|\^) ?([23])\)")
 
@@ -77,6 +78,7 @@ class Coefficients:
         self.groups: dict[str, dict[str, None]] = {}  # by the name of one, or of its term
         self.spelt: dict[str, str] = {}
         self.variables: dict[str, list[Expression]] = {}
+        self.constants = {n for fit in fits for n, term in zip(fit.names, fit.owners) if term < 0}
         for fit in fits:
             formula, own = fit.design.formula, []
             for name, owner in zip(fit.names, fit.owners.tolist()):
@@ -101,17 +103,12 @@ class Coefficients:
             renamed.get(name) or labels.coefficient(name, self.variables[name]) for name in names
         ]
 
-    def chosen(
-        self,
-        keep: str | Sequence[str] | None,
-        drop: str | Sequence[str] | None,
-        order: str | Sequence[str] = (),
-    ) -> list[str]:
+    def chosen(self, keep: Names | None, drop: Names | None, order: Names = ()) -> list[str]:
         """In order. A term's name stands for all of its coefficients."""
         groups = self.groups
         compact = {"".join(name.split()): found for name, found in groups.items()} | groups
 
-        def expand(names: str | Sequence[str]) -> dict[str, None]:
+        def expand(names: Names) -> dict[str, None]:
             found: dict[str, None] = {}
             for name in [names] if isinstance(names, str) else names:
                 name = name if name in compact else str(name).strip("`")
@@ -128,10 +125,15 @@ class Coefficients:
         dropped = expand(() if drop is None else drop)
         return [name for name in kept if name not in dropped]
 
-
-def slopes_by_default(rows: list[str], keep: object, fits: Sequence[Fit]) -> list[str]:
-    constants = {name for fit in fits for name, term in zip(fit.names, fit.owners) if term < 0}
-    return rows if keep is not None else [name for name in rows if name not in constants]
+    def plotted(self, keep: Names | None, drop: Names | None, most: int) -> list[str]:
+        """The chosen ones, with an intercept only if `keep` names it."""
+        rows = [n for n in self.chosen(keep, drop) if keep is not None or n not in self.constants]
+        if not 0 < len(rows) <= most:
+            raise RegkitError(
+                f"The plot can show 1 to {most} coefficients, not {len(rows):,}. Choose them with "
+                "keep= or drop=."
+            )
+        return rows
 
 
 def renaming(rename: Mapping[str, str] | None, known: Collection[str]) -> dict[str, str]:

@@ -1,12 +1,13 @@
 """Predictions with their intervals."""
 
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from regkit.arrays import Array
+from regkit.data.arguments import Frame
 from regkit.data.columns import spread_out
 from regkit.data.table import Table
 from regkit.errors import Unavailable, check_level, warn
@@ -22,17 +23,11 @@ from regkit.sample.rows import Rows
 _COLUMNS = pd.Index(
     ["mean", "mean_se", "mean_ci_lower", "mean_ci_upper", "obs_ci_lower", "obs_ci_upper"]
 )
+Parts = Callable[[Fit, Rows], Array]
+Label = Callable[[Array, pd.Index], pd.DataFrame]
 
 
-def _labelled(fit: Fit, values: Array | None, index: pd.Index) -> pd.DataFrame:
-    names = ["index", "error", "observed"][: 2 + fit.predicts_observations]
-    if own_reference(fit):
-        names += [f"{name}_df" for name in names[1:]]
-    values = np.zeros((0, len(names))) if values is None else values
-    return pd.DataFrame(values, index, names, copy=False)
-
-
-def _parts(fit: Fit, rows: Rows, weights: Any) -> Array:
+def _parts(fit: Fit, rows: Rows, weights: object) -> Array:
     """The index and its errors, then any degrees of freedom that are each row's own."""
     values = prediction_errors(fit, rows, weights)
     if (reference := own_reference(fit)) is None:
@@ -44,14 +39,25 @@ def _parts(fit: Fit, rows: Rows, weights: Any) -> Array:
     return fit.with_group_errors(rows, np.column_stack([values, *df]), weights)
 
 
-def _of_new_rows(weights: Any, fit: Fit, table: Table) -> pd.DataFrame:
+def _of_new_rows(parts: Parts, label: Label, fit: Fit, table: Table) -> pd.DataFrame:
     rows = new_rows(fit, table)
-    values = spread_out(_parts(fit, rows, weights), rows.positions, len(table), np.nan)
-    return _labelled(fit, values, table.index)
+    return label(spread_out(parts(fit, rows), rows.positions, len(table), np.nan), table.index)
 
 
-def _of_own_rows(weights: Any, fit: Fit) -> pd.DataFrame:
-    return _labelled(fit, _parts(fit, fit.rows, weights), fit.rows.index)
+def _of_own_rows(parts: Parts, label: Label, fit: Fit) -> pd.DataFrame:
+    return label(parts(fit, fit.rows), fit.rows.index)
+
+
+def by_row(
+    fit: Fit, data: Frame | None, parts: Parts, columns: Sequence[object], needs: Sequence[str] = ()
+) -> pd.DataFrame:
+    """A frame of the `parts` of new rows, or else of the fit's own; lazy for a Dask frame."""
+    label = partial(pd.DataFrame, columns=columns, copy=False)
+    like = partial(label, np.zeros((0, len(columns))), pd.RangeIndex(0))
+    if data is not None:
+        return on_new_data(fit, data, partial(_of_new_rows, parts, label), like, needs)
+    fit.source.verify()
+    return fit.map("Predicting without new data", partial(_of_own_rows, parts, label), like)
 
 
 def _margin(parts: pd.DataFrame, name: str, alpha: float, df: float) -> Array:
@@ -92,20 +98,13 @@ class Prediction:
     (3, 6)
     """
 
-    def __init__(self, fit: Fit, data: Any, weights: Any) -> None:
+    def __init__(self, fit: Fit, data: Frame | None, weights: object) -> None:
         self._link, fit = fit.link, with_effect_sums(fit.for_new_rows())
-
-        def like() -> pd.DataFrame:
-            return _labelled(fit, None, pd.RangeIndex(0))
-
-        if data is None:
-            fit.source.verify()
-            self._parts = fit.map(
-                "Predicting without new data", partial(_of_own_rows, weights), like
-            )
-        else:
-            needs = [weights] if isinstance(weights, str) else []
-            self._parts = on_new_data(fit, data, partial(_of_new_rows, weights), like, needs)
+        names = ["index", "error", "observed"][: 2 + fit.predicts_observations]
+        if own_reference(fit):
+            names += [f"{name}_df" for name in names[1:]]
+        needs = [weights] if isinstance(weights, str) else []
+        self._parts = by_row(fit, data, partial(_parts, weights=weights), names, needs)
         self._df = joint_df(fit)
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:

@@ -1,32 +1,20 @@
 """Predicted probabilities of classes, with their intervals."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from regkit.arrays import Array
-from regkit.data.columns import spread_out
-from regkit.data.table import Table
+from regkit.data.arguments import Frame
 from regkit.fit import Fit
 from regkit.inference.distributions import t_critical
 from regkit.inference.outcomes import probabilities, probability_interval
-from regkit.inference.prediction import new_rows, on_new_data
 from regkit.inference.wald import single_df
+from regkit.report.prediction import by_row
 from regkit.sample.opening import map_rows
 
 _COLUMNS = ["mean", "mean_se", "mean_ci_lower", "mean_ci_upper"]
-
-
-def _of_new_rows(fit: Fit, table: Table) -> pd.DataFrame:
-    rows = new_rows(fit, table)
-    values = spread_out(probabilities(fit, rows), rows.positions, len(table), np.nan)
-    return pd.DataFrame(values, table.index)
-
-
-def _of_own_rows(fit: Fit) -> pd.DataFrame:
-    return pd.DataFrame(probabilities(fit, fit.rows), fit.rows.index)
 
 
 def _intervals(classes: pd.Index, critical: float, parts: pd.DataFrame) -> pd.DataFrame:
@@ -50,15 +38,10 @@ class Probabilities:
     ['clerical', 'prof', 'service']
     """
 
-    def __init__(self, fit: Fit, data: Any) -> None:
+    def __init__(self, fit: Fit, data: Frame | None) -> None:
         self._classes = pd.Index(fit.link.outcomes)
         self._df = float(np.fmin.reduce(np.ravel(single_df(fit))))
-        like = partial(pd.DataFrame, np.zeros((0, 2 * len(self._classes))))
-        if data is None:
-            fit.source.verify()
-            self._parts = fit.map("Predicting without new data", _of_own_rows, like)
-        else:
-            self._parts = on_new_data(fit, data, _of_new_rows, like)
+        self._parts = by_row(fit, data, probabilities, range(2 * len(self._classes)))
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """Under each of "mean", "mean_se", "mean_ci_lower" and "mean_ci_upper", every class."""

@@ -47,12 +47,12 @@ def _width(text: str) -> int:
     return wcswidth(text)
 
 
-def _wrapped(text: str, width: int, indent: str = "  ") -> list[str]:
+def _wrapped(text: str, width: int) -> list[str]:
     """Lines no wider than `width`, counting Chinese and the like as two columns."""
     if _width(text) <= width:
         return [text]
     for length in range(width, 3, -2):
-        lines = textwrap.wrap(text, length, subsequent_indent=indent, break_on_hyphens=False)
+        lines = textwrap.wrap(text, length, subsequent_indent="  ", break_on_hyphens=False)
         if all(_width(line) <= width for line in lines):
             break
     return lines

@@ -13,12 +13,10 @@ from regkit.fit import Fit
 from regkit.inference.after_search import is_selected
 from regkit.inference.fixed_effects import effect_labels
 from regkit.inference.wald import coefficients, overall_test
-from regkit.report.labels import Coefficients, Labels, renaming
+from regkit.report.labels import Coefficients, Labels, Names, renaming
 from regkit.report.measures import MEASURES, shown_measure
 from regkit.report.numbers import count, fixed, number, percent, probability
 from regkit.report.render import Document, Table
-
-Names = str | Sequence[str]
 
 _OTHER_STATISTICS: dict[str, tuple[str, Callable[[Fit], str]]] = {
     "nobs": ("Rows", lambda fit: count(fit.nobs)),

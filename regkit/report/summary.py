@@ -98,7 +98,7 @@ def _statistics(fit: Fit) -> Table:
         checked = _validation(fit.penalty, fit.deviance_name) if fit.penalty else []
         fits, likelihood = [*shown.values(), *checked[:3]], likelihood + checked[3:]
     else:
-        if fit.covariance.inner is not None or fit.search:  # a likelihood ratio follows neither
+        if fit.is_robust or fit.search:  # a likelihood ratio follows neither
             shown.pop("llr_pvalue", None)
         fits = list(shown.values())
         if "llr_pvalue" not in shown and (test := overall_test(fit)).df_num:

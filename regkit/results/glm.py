@@ -28,19 +28,14 @@ def _fitted_index(fit: LikelihoodFit) -> Array:
     return _index(fit) - (fit.rows.offset if fit.design.formula.ported else 0)
 
 
-def _weighted(fit: LikelihoodFit, values: Array) -> Array:
-    precisions = fit.rows.precisions
-    return values if precisions is None else values * np.sqrt(precisions)
-
-
 def pearson_residuals(fit: LikelihoodFit) -> Array:
-    return _weighted(fit, fit.row_pearson(fit.rows.response, _index(fit)))
+    return fit.rows.by_precision(fit.row_pearson(fit.rows.response, _index(fit)))
 
 
 def deviance_residuals(fit: LikelihoodFit) -> Array:
     y, index = fit.rows.response, _index(fit)
-    return _weighted(
-        fit, np.copysign(np.sqrt(fit.row_deviances(y, index)), fit.row_pearson(y, index))
+    return fit.rows.by_precision(
+        np.copysign(np.sqrt(fit.row_deviances(y, index)), fit.row_pearson(y, index))
     )
 
 

@@ -12,7 +12,7 @@ from regkit.errors import RegkitError, check_choice, check_level, listing, shown
 from regkit.estimators.instrumental import InstrumentalFit, ReducedForm
 from regkit.fit import Fit
 from regkit.linear.instruments import anderson_rubin
-from regkit.linear.instruments.specification import instrument_tests, is_robust
+from regkit.linear.instruments.specification import instrument_tests
 from regkit.report.diagnosis import Diagnosis
 from regkit.report.instruments import AndersonRubin, diagnosis, with_instruments
 from regkit.report.plots.residuals import Residuals, against_of
@@ -64,7 +64,7 @@ class IVResult(InferenceResult):
     @property
     def _scorable(self) -> InstrumentalFit:
         """Only a robust covariance reads the rows."""
-        return self._verified if is_robust(self._fit) else self._fit
+        return self._verified if self._fit.is_robust else self._fit
 
     @cached_property
     def _tests(self) -> pd.DataFrame:
@@ -72,7 +72,7 @@ class IVResult(InferenceResult):
 
     @cached_property
     def _reduced_form(self) -> ReducedForm | None:
-        needed = is_robust(self._fit) and len(self._fit.stages.endogenous) == 1
+        needed = self._fit.is_robust and len(self._fit.stages.endogenous) == 1
         return anderson_rubin.reduced_form(self._verified) if needed else None
 
     @property
@@ -130,7 +130,7 @@ class IVResult(InferenceResult):
         if others:
             test = anderson_rubin.joint(self._scorable, np.array(list(null.values())))
             return AndersonRubin(fit, null, test, None, alpha)
-        if not is_robust(fit):
+        if not fit.is_robust:
             test, found = anderson_rubin.classical(fit, names.index(name), first, alpha)
         elif self._reduced_form is None:
             raise RegkitError(
@@ -195,6 +195,6 @@ class IVResult(InferenceResult):
         >>> rk.IV("wage ~ [educ ~ near]", near).fit().save(folder / "iv.json")
         """
         fit = self._fit
-        if is_robust(fit):
+        if fit.is_robust:
             fit = replace(fit, saved_tests=self._tests, saved_reduced_form=self._reduced_form)
         files.save(fit, path)

@@ -31,13 +31,8 @@ class ResistantResult(InferenceResult):
     def _plotted(self) -> residuals.Residuals:
         fit = self._verified
         rows = fit.source.in_memory("A plot of residuals")
-        errors, name = rows.response - (fitted := rows.linear_index(fit.predictor)), "Residual"
-        if rows.precisions is not None:
-            errors, name = errors * np.sqrt(rows.precisions), "Weighted residual"
-        # Outliers would inflate a standard deviation, and so hide themselves.
-        gaps = np.abs(errors - np.median(errors))
-        scale = fit.statistics.get("scale") or np.median(gaps) / 0.6745 or gaps.mean()
-        return residuals.Residuals(fitted, errors, name, scale)
+        fitted, own = rows.linear_index(fit.predictor), fit.statistics.get("scale")
+        return residuals.weighted(rows, fitted, lambda e: own or residuals.robust_scale(e))
 
     def plot(self, ax: Any = None) -> Any:
         """Four panels of residuals, scaled robustly. `ax` holds four axes; the figure is returned.

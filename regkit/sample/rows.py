@@ -230,6 +230,10 @@ class Rows(Scanner):
     def frequencies(self) -> Array | None:
         return self.frequencies_at(self.at(slice(0, self.count)))
 
+    def by_precision(self, residuals: Array) -> Array:
+        """Residuals as those of an observation whose precision is 1."""
+        return residuals if (own := self.precisions) is None else residuals * np.sqrt(own)
+
     def per_observation(self, weighted: Array) -> Array:
         """Weighted values of rows, as those of each observation that a row stands for."""
         return weighted if self.frequencies is None else (weighted.T / np.sqrt(self.frequencies)).T

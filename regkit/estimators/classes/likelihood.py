@@ -79,7 +79,7 @@ class Likelihood:
     def __init__(self, sample: Sample, link: ClassLink, columns: Triangle) -> None:
         self.sample, self.link, self.columns = sample, link, columns
         self.places, self.row_weight = link.places(columns.rank), columns.weight / sample.count
-        self.raw_basis = self.basis = sample.design.coding.to_raw(columns.basis)
+        self.basis = sample.design.coding.to_raw(columns.basis)
         self.rotation, dense = None, sample.design.layout.response + 1
         if columns.inflation.max() > _MOST_INFLATION:
             self.rotation, self.basis, dense = self.basis, np.eye(columns.rank), columns.rank

@@ -15,6 +15,9 @@ _TINY = np.finfo(float).tiny
 _LARGEST_EXPONENT = 300.0  # whose exponential can still be squared
 # A count this near a whole number, relative to its size, is one; float32 data must pass.
 _WHOLE = 1e-6
+# A Tweedie amount is a Poisson number of gamma parts. So many numbers about the mean are summed,
+# at least this many to a standard deviation.
+_TERMS, _TERMS_PER_SD = 80, 2.5
 
 
 def _y_log_y(y: Array) -> Array:
@@ -35,6 +38,7 @@ class Family(Record):
     support: ClassVar[str]  # the responses that it can have, in words
     is_discrete: ClassVar[bool] = False  # and then its dispersion is 1
     edges: ClassVar[tuple[float, ...]] = ()  # responses that a mean can only approach
+    alpha = 0.0  # of the negative binomial
 
     def impossible(self, y: Array) -> Array:
         return y < 0 if self.edges else y <= 0
@@ -59,6 +63,10 @@ class Family(Record):
         trials or, if there is a dispersion, the row's weight over it."""
         return np.full(len(y), np.nan)
 
+    def tails(self, y: Array, mean: Array, dispersion: Array) -> tuple[Array, Array]:
+        """The chances of an amount of at most `y`, and of more."""
+        raise NotImplementedError
+
     def loss(
         self, link: Link, y: Array, index: Array, observed: bool = False
     ) -> tuple[Array, Array, Array]:
@@ -68,7 +76,10 @@ class Family(Record):
         score, information = (y - mean) * ratio, slope * ratio
         if observed:
             information -= score * (link.turn(index) - slope * self.growth(mean))
-        return self.deviance(y, mean) / 2, score, information
+        loss = self.deviance(y, mean) / 2
+        if self.is_discrete:  # only counts come here, under links that need a positive index
+            loss = np.where(index > 0, loss, np.nan)
+        return loss, score, information
 
     def sides(self, link: Link, y: Array) -> Array:
         """1 or -1 where a row's loss falls without end as its index goes that way; else 0."""
@@ -112,6 +123,10 @@ class GaussianFamily(Family):
 
     def saturated(self, y: Array, size: Array | float) -> Array:
         return np.log(size * np.ones(len(y)) / math.tau) / 2
+
+    def tails(self, y: Array, mean: Array, dispersion: Array) -> tuple[Array, Array]:
+        z = (y - mean) / np.sqrt(dispersion)
+        return scipy.special.ndtr(z), scipy.special.ndtr(-z)
 
 
 class BinomialFamily(Family):
@@ -180,8 +195,7 @@ class PoissonFamily(_PowerFamily):
         self, link: Link, y: Array, index: Array, observed: bool = False
     ) -> tuple[Array, Array, Array]:
         if type(link) is not LogLink:
-            loss, score, information = super().loss(link, y, index, observed)
-            return np.where(index > 0, loss, np.nan), score, information
+            return super().loss(link, y, index, observed)
         mean, loss = np.exp(index), np.log(np.maximum(y, _TINY))
         score = y - mean
         loss -= index
@@ -219,8 +233,7 @@ class NegativeBinomialFamily(Family):
         self, link: Link, y: Array, index: Array, observed: bool = False
     ) -> tuple[Array, Array, Array]:
         if type(link) is not LogLink:
-            loss, score, information = super().loss(link, y, index, observed)
-            return np.where(index > 0, loss, np.nan), score, information
+            return super().loss(link, y, index, observed)
         mean = np.exp(index)
         share = 1 / (1 + self.alpha * mean)
         information = mean * share * ((1 + self.alpha * y) * share if observed else 1)
@@ -237,6 +250,10 @@ class GammaFamily(_PowerFamily):
     def saturated(self, y: Array, size: Array | float) -> Array:
         return size * np.log(size) - size - scipy.special.gammaln(size) - np.log(y)
 
+    def tails(self, y: Array, mean: Array, dispersion: Array) -> tuple[Array, Array]:
+        arguments = 1 / dispersion, y / mean / dispersion
+        return scipy.special.gammainc(*arguments), scipy.special.gammaincc(*arguments)
+
 
 class InverseGaussianFamily(_PowerFamily):
     name, support, power = "inverse_gaussian", "positive", 3.0
@@ -248,6 +265,11 @@ class InverseGaussianFamily(_PowerFamily):
 
     def saturated(self, y: Array, size: Array | float) -> Array:
         return (np.log(size / math.tau) - 3 * np.log(y)) / 2
+
+    def tails(self, y: Array, mean: Array, dispersion: Array) -> tuple[Array, Array]:
+        near, far = ((y / mean + sign) / np.sqrt(dispersion * y) for sign in (-1, 1))
+        mirrored = np.exp(2 / (dispersion * mean) + scipy.special.log_ndtr(-far))
+        return scipy.special.ndtr(near) + mirrored, (scipy.special.ndtr(-near) - mirrored).clip(0)
 
 
 @dataclass(frozen=True)
@@ -273,6 +295,25 @@ class TweedieFamily(_PowerFamily):
         pull, push = y * np.exp(np.minimum(low * index, _LARGEST_EXPONENT)), np.exp(high * index)
         loss = y**high / (low * high) - pull / low + push / high
         return loss, pull - push, high * push - low * pull if observed else push
+
+    def tails(self, y: Array, mean: Array, dispersion: Array) -> tuple[Array, Array]:
+        with np.errstate(all="ignore"):  # a separated row has a mean of zero
+            below, above = _tweedie(y, mean, dispersion, self.power)
+        return below, np.nan_to_num(above)
+
+
+def _tweedie(y: Array, mean: Array, dispersion: Array, power: float) -> tuple[Array, Array]:
+    rate, special = mean ** (2 - power) / (dispersion * (2 - power)), scipy.special
+    shape, size = (2 - power) / (power - 1), y / (dispersion * (power - 1) * mean ** (power - 1))
+    stride = np.maximum(np.floor(np.sqrt(rate) / _TERMS_PER_SD), 1)
+    first = np.maximum(np.floor(rate) - stride * (_TERMS // 2), 1)
+    below, above = np.exp(-rate), np.zeros(len(y))
+    for n in range(_TERMS):
+        parts = first + n * stride
+        chance = stride * np.exp(special.xlogy(parts, rate) - rate - special.gammaln(parts + 1))
+        below += chance * special.gammainc(parts * shape, size)
+        above += chance * special.gammaincc(parts * shape, size)
+    return below, above
 
 
 FAMILIES: dict[str, type[Family]] = {

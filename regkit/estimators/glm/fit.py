@@ -193,8 +193,8 @@ def _measures(fit: LikelihoodFit) -> dict[str, float]:
     if fit.spans_constant and fit.design.formula.offsets:
         null = 2 * float(maximise(_null_problem(fit, sample)).step.loss)
     found = {"deviance": deviance, "null_deviance": null, "pearson_chi2": pearson}
-    if isinstance(family, NegativeBinomialFamily) or fit.estimates_alpha:
-        found["dispersion"] = getattr(family, "alpha", 0.0)
+    if family.alpha or fit.estimates_alpha:
+        found["dispersion"] = family.alpha
     elif fit.trials or not (fit.is_binary and (sampling is None or sampling.known)):
         found["dispersion"] = pearson / fit.df_resid if fit.df_resid > 0 else math.nan
     if fit.has_likelihood and sampling and not sampling.dispersion > 0:

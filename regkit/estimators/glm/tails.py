@@ -10,10 +10,6 @@ from regkit.errors import Unavailable, check_count
 from regkit.estimators.glm.families import is_fraction
 from regkit.estimators.glm.fit import LikelihoodFit
 
-# A Tweedie amount is a Poisson number of gamma parts. So many numbers about the mean are summed,
-# at least this many to a standard deviation.
-_TERMS, _TERMS_PER_SD = 80, 2.5
-
 
 class Chances(NamedTuple):
     """Each keeps its digits where it is small."""
@@ -48,7 +44,7 @@ def count_tails(fit: LikelihoodFit, y: Array, index: Array) -> tuple[Array, Arra
         some = np.maximum(rest, 1)
         low = np.where(rest > 0, special.betainc(some, after, fit.link.rest(index)), 1.0)
         high = special.betainc(after, some, mean) * (rest > 0)
-    elif alpha := getattr(fit.family, "alpha", 0.0):
+    elif alpha := fit.family.alpha:
         share = 1 / (1 + alpha * mean)
         low = special.betainc(1 / alpha, after, share)
         high = special.betainc(after, 1 / alpha, alpha * mean * share)
@@ -57,45 +53,14 @@ def count_tails(fit: LikelihoodFit, y: Array, index: Array) -> tuple[Array, Arra
     return low * (y >= 0), np.where(y < 0, 1.0, high)
 
 
-def _tweedie(y: Array, mean: Array, dispersion: Array, power: float) -> tuple[Array, Array]:
-    rate, special = mean ** (2 - power) / (dispersion * (2 - power)), scipy.special
-    shape, size = (2 - power) / (power - 1), y / (dispersion * (power - 1) * mean ** (power - 1))
-    stride = np.maximum(np.floor(np.sqrt(rate) / _TERMS_PER_SD), 1)
-    first = np.maximum(np.floor(rate) - stride * (_TERMS // 2), 1)
-    below, above = np.exp(-rate), np.zeros(len(y))
-    for n in range(_TERMS):
-        parts = first + n * stride
-        chance = stride * np.exp(special.xlogy(parts, rate) - rate - special.gammaln(parts + 1))
-        below += chance * special.gammainc(parts * shape, size)
-        above += chance * special.gammaincc(parts * shape, size)
-    return below, above
-
-
-def _amount_tails(fit: LikelihoodFit, y: Array, index: Array) -> tuple[Array, Array]:
-    mean, special, precisions = fit.link.mean(index), scipy.special, fit.rows.precisions
-    dispersion = fit.dispersion / (np.ones(len(y)) if precisions is None else precisions)
-    if fit.family.name == "gaussian":
-        z = (y - mean) / np.sqrt(dispersion)
-        return special.ndtr(z), special.ndtr(-z)
-    if fit.family.name == "gamma":
-        arguments = 1 / dispersion, y / mean / dispersion
-        return special.gammainc(*arguments), special.gammaincc(*arguments)
-    if fit.family.name == "inverse_gaussian":
-        near, far = ((y / mean + sign) / np.sqrt(dispersion * y) for sign in (-1, 1))
-        mirrored = np.exp(2 / (dispersion * mean) + special.log_ndtr(-far))
-        return special.ndtr(near) + mirrored, (special.ndtr(-near) - mirrored).clip(0)
-    with np.errstate(all="ignore"):  # a separated row has a mean of zero
-        low, high = _tweedie(y, mean, dispersion, fit.family.power)  # type: ignore[attr-defined]
-    return low, np.nan_to_num(high)
-
-
 def chances(fit: LikelihoodFit, index: Array) -> Chances:
     y = fit.rows.response
     if fit.is_discrete:
         y = np.rint(y * trials_of(fit))
         (below, onwards), (up_to, above) = (count_tails(fit, y - n, index) for n in (1, 0))
         return Chances(below, above, up_to, onwards)
-    low, high = _amount_tails(fit, y, index)
+    precisions = np.ones(len(y)) if fit.rows.precisions is None else fit.rows.precisions
+    low, high = fit.family.tails(y, fit.link.mean(index), fit.dispersion / precisions)
     atom = np.isin(y, fit.family.edges)
     return Chances(
         np.where(atom, 0.0, low), high, np.nan_to_num(low, nan=1.0), np.where(atom, 1.0, high)

@@ -13,7 +13,17 @@ from regkit.estimators.glm.fit import LikelihoodFit
 from regkit.estimators.glm.tails import chances, has_distribution
 from regkit.formula.parsing import enclosed
 from regkit.inference.collinearity import term_inflation
-from regkit.inference.findings import LEVEL, Checks, Finding, Outcome, rows_as_code, tabulated
+from regkit.inference.findings import (
+    LEVEL,
+    Checks,
+    Finding,
+    Outcome,
+    influential_rows,
+    largest_inflation,
+    rows_as_code,
+    tabulated,
+    undefined_notes,
+)
 from regkit.linear.diagnostics.family_tests import FamilyTests
 from regkit.linear.diagnostics.influence import largest
 
@@ -151,23 +161,14 @@ class _Examination:
         top = distances[moving[0]] if len(moving) else math.nan
         self.found["cooks_distance"] = Outcome(top, size=len(self.influential))
         if self.influential:
-            yield Finding(
-                "influential_rows",
-                f"Row {listing(self.influential)}: Cook's distance up to {top:.2g}, enough to move "
-                "the coefficients.",
-                [f"result.without({rows_as_code(self.influential, 'influential')})"],
-            )
+            yield influential_rows(self.influential, top)
 
 
 def examine(fit: LikelihoodFit) -> Checks:
     it = _Examination(fit)
     findings = [f for kind in (it.dispersion, it.zeros, it.mean, it.unusual_rows) for f in kind()]
-    inflation = (term_inflation(fit)["adjusted"] ** 2).max()
-    it.found["vif"], notes = Outcome(inflation, size=inflation**0.5), []
+    it.found["vif"], notes = largest_inflation(term_inflation(fit)["adjusted"] ** 2), []
     if not it.is_whole:
         notes.append("Only the mean and the variance are modelled, so no test judges the tails.")
-    if undefined := [name for name, outcome in it.found.items() if math.isnan(outcome.statistic)]:
-        notes.append(
-            f"Not defined for this model, or with so few rows: {listing(undefined, 10, False)}."
-        )
+    notes += undefined_notes(it.found)
     return Checks(tabulated(it.found), findings, it.outliers, it.influential, notes=notes)

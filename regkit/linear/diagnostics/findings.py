@@ -17,7 +17,17 @@ from regkit.errors import RegkitError, listing
 from regkit.estimators.linear_fit import LinearFit
 from regkit.inference.collinearity import condition_number, term_inflation
 from regkit.inference.few_clusters import FEW, few_clusters, with_effective_clusters
-from regkit.inference.findings import LEVEL, Checks, Finding, Outcome, rows_as_code, tabulated
+from regkit.inference.findings import (
+    LEVEL,
+    Checks,
+    Finding,
+    Outcome,
+    influential_rows,
+    largest_inflation,
+    rows_as_code,
+    tabulated,
+    undefined_notes,
+)
 from regkit.inference.fixed_effects import absorption_of
 from regkit.linalg.whitening import AR1Whitening
 from regkit.linear.diagnostics import residual_tests as tests
@@ -73,7 +83,7 @@ class _Examination:
         self.exact: list[Any] = []
         self.outliers, self.influential = self._rows()
         self.inflation = term_inflation(fit)["adjusted"] ** 2
-        self.found["vif"] = Outcome(self.inflation.max(), size=self.inflation.max() ** 0.5)
+        self.found["vif"] = largest_inflation(self.inflation)
         self.found["condition_number"] = Outcome(condition_number(fit, scaled=True))
         self.box_cox = tests.box_cox(fit)
 
@@ -234,18 +244,8 @@ class _Examination:
                 ],
             )
         if self.influential:
-            text = (
-                f"Row {listing(self.influential)}: Cook's distance up to "
-                f"{self.found['cooks_distance'].statistic:.2g}, enough to move the coefficients."
-            )
-            yield Finding(
-                "influential_rows",
-                text,
-                [
-                    f"result.without({rows_as_code(self.influential, 'influential')})",
-                    *self._resistant("bisquare")[:1],
-                ],
-            )
+            top = self.found["cooks_distance"].statistic
+            yield influential_rows(self.influential, top, *self._resistant("bisquare")[:1])
 
     def collinearity(self) -> Iterator[Finding]:
         # A variable overlaps with its own powers and interactions by design.
@@ -297,9 +297,6 @@ def examine(fit: LinearFit, time: Any, group: Any) -> Checks:
             f"Row {listing(it.exact)} has leverage 1: it alone decides a coefficient, so no check "
             "can judge it. Look at its values, unless it has a dummy or level of its own."
         )
-    if undefined := [name for name, outcome in it.found.items() if math.isnan(outcome.statistic)]:
-        notes.append(
-            f"Not defined for this model, or with so few rows: {listing(undefined, 10, False)}."
-        )
+    notes += undefined_notes(it.found)
     findings = [finding for kind in kinds for finding in kind()]
     return Checks(tabulated(it.found), findings, it.outliers, it.influential, it.box_cox, notes)

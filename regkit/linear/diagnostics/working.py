@@ -6,19 +6,20 @@ from regkit.arrays import Array
 from regkit.estimators.glm.fit import LikelihoodFit
 from regkit.estimators.glm.problem import Problem
 from regkit.estimators.least_squares import least_squares
-from regkit.estimators.linear_fit import LinearFit
 from regkit.estimators.newton import Linearised
 from regkit.inference.prediction import linear_predictor
 from regkit.linear.diagnostics.influence import Influence
 from regkit.runtime import cached_property
+from regkit.sample.rows import Rows
 
 
-def linearised(fit: LikelihoodFit) -> LinearFit:
-    """Weighted by the expected information, as in R, whatever the fit's errors use."""
+def at_estimates(fit: LikelihoodFit) -> tuple[Rows, Linearised]:
+    """The rows as they were read, and their working residuals. The weights are the expected
+    information, as in R, whatever the fit's errors use."""
     rows = fit.source.in_memory("Measuring influence")
     plain = rows.under(rows)
     loss = Problem(plain, fit.family, fit.link, fit.weighted_mean).newton(observed=False).loss
-    return least_squares(plain.working(Linearised(loss, fit.finite, fit.limit)))
+    return plain, Linearised(loss, fit.finite, fit.limit)
 
 
 class GLMInfluence(Influence):
@@ -37,13 +38,12 @@ class GLMInfluence(Influence):
     """
 
     def __init__(self, fit: LikelihoodFit, quiet: bool = False) -> None:
-        self.working = linearised(fit)
+        plain, residuals = at_estimates(fit)
+        self.working = least_squares(plain.working(residuals))
         super().__init__(self.working, quiet)
         rows, self._undefined = fit.rows, np.isnan(fit.params)
         self.linear_index = linear_predictor(fit, rows, quiet=True)
-        self._residuals = fit.row_pearson(rows.response, self.linear_index)
-        if rows.precisions is not None:
-            self._residuals *= np.sqrt(rows.precisions)
+        self._residuals = rows.by_precision(fit.row_pearson(rows.response, self.linear_index))
         self.resid_pearson, self._scale = self._residuals, fit.dispersion or np.nan
 
     @cached_property

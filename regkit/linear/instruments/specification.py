@@ -16,10 +16,6 @@ from regkit.linalg.subspace import NEGLIGIBLE, complement
 _COLUMNS = ["statistic", "pvalue", "df", "df_denom", "size"]
 
 
-def is_robust(fit: InstrumentalFit) -> bool:
-    return covariance_of(fit).inner is not None
-
-
 def regression(fit: InstrumentalFit, response: Array, directions: Array) -> Auxiliary:
     """Of a combination of the joint columns, on directions among the factor's leading rows."""
     factor, rows = fit.stages.factor, len(directions)
@@ -88,7 +84,7 @@ def _overidentification(fit: InstrumentalFit) -> list[float]:
     errors = stages.factor.matrix[: len(spare)] @ fit.residual
     share, free = float(errors @ errors) / fit.ssr, fit.nobs - fit.absorbed_rank
     statistic = free * share
-    if is_robust(fit):
+    if fit.is_robust:
         # The statistic is defined without small-sample corrections.
         kind, settings = covariance.kind, dict(covariance.settings)
         kind = "HC0" if kind.startswith("HC") else "cluster" if kind == "CR2" else kind
@@ -105,7 +101,7 @@ def _overidentification(fit: InstrumentalFit) -> list[float]:
 
 def instrument_tests(fit: InstrumentalFit) -> pd.DataFrame:
     """With several endogenous columns, ``first_stage`` is the weakest, and each has a row too."""
-    if fit.saved_tests is not None and is_robust(fit):
+    if fit.saved_tests is not None and fit.is_robust:
         return fit.saved_tests.rename_axis(None)
     names = fit.stages.endogenous_names
     each = {f"first_stage: {name}": _first_stage(fit, n) for n, name in enumerate(names)}

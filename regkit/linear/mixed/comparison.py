@@ -45,7 +45,7 @@ def _fixed_part(fit: Fit) -> Fit:
     if isinstance(fit, MixedFit):
         return least_squares(fit.sample(_PURPOSE))
     plain = isinstance(fit, LinearFit) and not (fit.absorbed or fit.correlated or fit.nuisance_df)
-    if not plain or fit.covariance is None or fit.covariance.inner is not None:
+    if not plain or fit.covariance is None or fit.is_robust:
         raise RegkitError(
             f"A mixed model cannot be compared with this {fit.method} fit. Compare it with another "
             "mixed model, or with OLS or WLS that has classical errors and no absorbed effects."

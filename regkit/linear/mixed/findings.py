@@ -12,8 +12,16 @@ from regkit.estimators.mixed.groupings import Grouping
 from regkit.estimators.mixed.record import MixedFit
 from regkit.formula.expression import quoted
 from regkit.formula.random_terms import split_random
-from regkit.inference.distributions import chi2_pvalue, t_pvalue
-from regkit.inference.findings import LEVEL, Checks, Finding, Outcome, rows_as_code, tabulated
+from regkit.inference.distributions import t_pvalue
+from regkit.inference.findings import (
+    LEVEL,
+    Checks,
+    Finding,
+    Outcome,
+    chi_square,
+    rows_as_code,
+    tabulated,
+)
 from regkit.inference.prediction import linear_predictor
 from regkit.linalg.block import Dummies, indicator_matrix
 from regkit.linear.diagnostics.residual_tests import jarque_bera
@@ -77,9 +85,7 @@ class _Scores:
         z, errors = self.errors @ weighted @ basis, np.sqrt(joint.diagonal()[count:])
         moves = np.abs(joint[count:, :count] @ basis @ z)[errors > 0] / errors[errors > 0]
         statistic = float(z @ z)
-        test = Outcome(
-            statistic, float(chi2_pvalue(statistic, len(z))), len(z), statistic / fit.nobs
-        )
+        test = chi_square(statistic, len(z), statistic / fit.nobs)
         return test, float(moves.max(initial=0.0))
 
     def reset(self) -> Outcome:
@@ -109,7 +115,7 @@ class _Scores:
         if (count := int(kept.sum())) < 2:
             return Outcome()
         statistic = float(((sums @ self.errors)[kept] ** 2 / variances[kept]).sum())
-        return Outcome(statistic, float(chi2_pvalue(statistic, count)), count, statistic / count)
+        return chi_square(statistic, count, statistic / count)
 
 
 def _unequal_variance(fitted: Array, scaled: Array, counts: Array | None) -> Outcome:
@@ -124,7 +130,7 @@ def _unequal_variance(fitted: Array, scaled: Array, counts: Array | None) -> Out
     statistic = float(counts.sum() * matrix[0, 1] ** 2 / (matrix[0, 0] * matrix[1, 1] or math.nan))
     halves = [np.average(scaled[half] ** 2, weights=counts[half]) for half in (upper, ~upper)]
     ratio = math.sqrt(max(halves) / (min(halves) or math.nan))
-    return Outcome(statistic, float(chi2_pvalue(statistic, 1)), 1, ratio)
+    return chi_square(statistic, 1, ratio)
 
 
 def _extremes(values: Array, tests: float) -> tuple[Outcome, Array]:
@@ -179,7 +185,7 @@ def _of_effects(fit: MixedFit, k: int, tests: dict[str, Outcome]) -> Iterator[Fi
     if not (each := [jarque_bera(z[~np.isnan(z)]) for z in effects if np.isfinite(z).sum() > 2]):
         return
     test, kurtosis = min(each, key=lambda pair: pair[0].pvalue)
-    tests[f"normal_effects: {name}"] = test = test._replace(pvalue=min(test.pvalue * len(each), 1))
+    tests[f"normal_effects: {name}"] = test = test.best_of(len(each))
     if _is_far_from_normal(test, kurtosis):
         text = f"The effects by {name} have skewness {test.size:.1f} and excess kurtosis "
         text += f"{kurtosis:.1f}. A regressor that describes the groups may be missing."
@@ -210,8 +216,7 @@ def _of_groups(scores: _Scores, grouping: Grouping, tests: dict[str, Outcome]) -
     if not (found := {term: test for term, test in found.items() if test.df > 0}):
         return
     term = min(found, key=lambda term: (found[term].pvalue, -found[term].size))
-    test = found[term]._replace(pvalue=min(found[term].pvalue * len(found), 1.0))
-    tests[f"random_slope: {name}"] = test
+    tests[f"random_slope: {name}"] = test = found[term].best_of(len(found))
     if test.pvalue < LEVEL and test.size > _RATIO:
         (old,) = split_random(f"~ {grouping.terms[0].text}")[1]
         new = old._replace(effects=f"{old.effects} + {term}")

@@ -6,14 +6,13 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from regkit.errors import warn
 from regkit.estimators.least_squares import least_squares
 from regkit.estimators.linear_fit import LinearFit, log_likelihood
 from regkit.fit import criteria
 from regkit.inference.after_search import refuse_after_search
 from regkit.inference.covariance import same_covariance
 from regkit.inference.nested import nested_test
-from regkit.inference.terms import candidates, term_test
+from regkit.inference.terms import candidates, term_test, warn_untested
 from regkit.inference.wald import Joint, wald_caption
 from regkit.sample.protocol import Sample
 
@@ -29,10 +28,8 @@ def _table(fit: LinearFit, changes: Sequence[_Change], sign: int) -> pd.DataFram
     ssr = fit.ssr - sign * squares
     ssr[ssr <= _ROUNDING * fit.ssr] = 0.0
     llf = log_likelihood(ssr, fit.nobs, fit.source.log_det)
-    for label, _, test in changes:
-        if test.problem and fit.ssr:
-            reason = test.problem if test.df_num else "it adds nothing to the other terms"
-            warn(f"The F-test of {label} is NaN: {reason}.")
+    for label, _, test in changes if fit.ssr else ():
+        warn_untested("F-test", [label], [test])
     columns = {"df": df.astype(int), "sum_sq": squares, "ssr": ssr}
     columns |= criteria(llf, fit.df + fit.nuisance_df + sign * df, fit.nobs)
     columns |= {"F": statistics, "PR(>F)": pvalues}

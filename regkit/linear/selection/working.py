@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 
 from regkit.errors import RegkitError
 from regkit.estimators.glm.fit import LikelihoodFit
-from regkit.estimators.glm.problem import Problem
 from regkit.estimators.newton import Linearised
 from regkit.fit import Fit
+from regkit.linear.diagnostics.working import at_estimates
 from regkit.sample.predictor import Predictor
 from regkit.sample.protocol import Sample
 from regkit.sample.scanning import Batch, Working
@@ -36,10 +36,8 @@ def conditioned(chosen: Fit, whole: Callable[[], Fit], search: Callable[[Sample]
         assert isinstance(full, LikelihoodFit)
         if full.limit or full.nobs != chosen.nobs:  # separated rows have no working response
             return chosen
-        rows = full.rows.under(full.rows)
-        loss = Problem(rows, full.family, full.link, full.weighted_mean).newton(False).loss
-        working = _WorkingResponse(Linearised(loss, full.predictor), full.predictor)
-        linear = search(rows.working(working))
+        rows, residuals = at_estimates(full)
+        linear = search(rows.working(_WorkingResponse(residuals, full.predictor)))
     except RegkitError:
         return chosen
     if linear.search is None or linear.names != chosen.names:

@@ -21,6 +21,11 @@ COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#0
 MARKERS = "osD^vPX"
 DASHES = ["-", "--", "-.", ":"]
 GREY = "#777777"
+GUIDE: dict[str, Any] = {
+    "color": GREY,
+    "linewidth": 0.8,
+    "linestyle": ":",
+}  # a line to compare with
 # More points than this are drawn as a density.
 MOST_POINTS = 5_000
 
@@ -40,6 +45,12 @@ def axes(ax: "Axes | None", height: float = 4.2) -> "Axes":
         ax = pyplot().subplots(figsize=(6.8, height), layout="constrained")[1]
     ax.spines[["top", "right"]].set_visible(False)
     return ax
+
+
+def panels(ax: Any, count: int, refusal: str) -> list["Axes"]:
+    if np.size(ax) != count:
+        raise RegkitError(refusal)
+    return list(map(axes, np.ravel(ax)))
 
 
 def text(value: object, most: int = 60) -> str:

@@ -247,7 +247,7 @@ def margins(
         if len(values) > 2 and not is_categorical(fit.design, values.name):
             lone = len(terms) == 1
             ax, _ = _draw(ax, table.droplevel(0) if lone else table, along - lone, True, labels)
-            ax.axhline(0, color=GREY, linewidth=0.8, linestyle=":")
+            ax.axhline(0, **canvas.GUIDE)
             title = f"Marginal effect of {terms[0]}" if lone else "Marginal effects"
             return _titled(ax, title, table, alpha, measure)
     curves = _curves(table, 0)
@@ -260,7 +260,7 @@ def margins(
     ]
     ax.set_yticks(range(len(terms)), [canvas.text(term, 40) for term in terms])
     ax.set(ylim=(len(terms) - 0.5, -0.5), xlabel=canvas.text(measure))
-    ax.axvline(0, color=GREY, linewidth=0.8, linestyle=":")
+    ax.axvline(0, **canvas.GUIDE)
     if others := table.index.names[1:]:
         title = canvas.text(", ".join(map(labels.get, others)))
         place = {"loc": "upper left", "bbox_to_anchor": (1, 1)}

@@ -6,15 +6,14 @@ from typing import Any
 import numpy as np
 
 from regkit.arrays import Array
-from regkit.errors import RegkitError
 from regkit.fit import Fit, Penalty
 from regkit.linear.diagnostics.influence import largest
 from regkit.linear.selection.space import NAMES
 from regkit.report.frames import tidy
-from regkit.report.labels import Coefficients, Labels, slopes_by_default
+from regkit.report.labels import Coefficients, Labels, Names
 from regkit.report.numbers import percent
 from regkit.report.plots import canvas
-from regkit.report.plots.canvas import COLOURS, DASHES, GREY
+from regkit.report.plots.canvas import COLOURS, DASHES
 
 _MOST_COEFFICIENTS = 100
 
@@ -22,19 +21,14 @@ _MOST_COEFFICIENTS = 100
 def coefficients(
     fits: Sequence[Fit],
     names: Sequence[str],
-    keep: Any,
-    drop: Any,
+    keep: Names | None,
+    drop: Names | None,
     alpha: float,
     ax: Any,
     labels: Mapping[str, str] | None = None,
 ) -> Any:
     listed = Coefficients(fits)
-    rows = slopes_by_default(listed.chosen(keep, drop), keep, fits)
-    if not 0 < len(rows) <= _MOST_COEFFICIENTS:
-        raise RegkitError(
-            f"The plot can show 1 to {_MOST_COEFFICIENTS} coefficients, not {len(rows):,}. Choose "
-            "them with keep= or drop=."
-        )
+    rows = listed.plotted(keep, drop, _MOST_COEFFICIENTS)
     ax = canvas.axes(ax, 1.4 + len(rows) * (0.16 + 0.1 * len(fits)))
     handles = [
         canvas.points(
@@ -46,7 +40,7 @@ def coefficients(
         )
         for n, fit in enumerate(fits)
     ]
-    ax.axvline(0, color=GREY, linewidth=0.8, linestyle=":")
+    ax.axvline(0, **canvas.GUIDE)
     ax.set_yticks(
         range(len(rows)),
         [canvas.text(row, 40) for row in listed.labelled(rows, Labels(labels), {})],

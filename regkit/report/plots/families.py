@@ -25,8 +25,7 @@ def normal_residuals(fit: LikelihoodFit, seed: int) -> residuals.Residuals:
     if has_distribution(fit):
         errors, name = quantile_residuals(fit, index, seed), "Quantile residual"
     else:
-        errors, name = fit.row_pearson(rows.response, index), "Pearson residual"
-        errors *= 1.0 if rows.precisions is None else np.sqrt(rows.precisions)
+        errors, name = rows.by_precision(fit.row_pearson(rows.response, index)), "Pearson residual"
         errors /= np.sqrt(np.mean(errors**2)) or 1.0
     return residuals.Residuals(index, errors, name, 1.0)
 
@@ -64,8 +63,7 @@ def panels(fit: LikelihoodFit, seed: int, ax: Any) -> Any:
     extreme, across = largest(errors, _NAMED), f"Fitted index ({fit.link.name} link)"
     residuals.scatter(first, fit, index, errors, extreme)
     residuals.zero_line(canvas.label(first, across, name, "Residuals against the fit"))
-    residuals.quantiles(second, fit, errors, extreme)
-    canvas.label(second, "Normal quantile", name, "Normal Q-Q")
+    residuals.quantiles(second, fit, errors, extreme, name)
     if fit.is_binary:
         _calibration(third, fit, index)
     elif fit.is_discrete and has_distribution(fit):
@@ -73,12 +71,5 @@ def panels(fit: LikelihoodFit, seed: int, ax: Any) -> Any:
     else:
         residuals.scatter(third, fit, index, np.sqrt(np.abs(errors)), extreme)
         canvas.label(third, across, f"√|{name}|", "Scale and location")
-    moving = largest(influence.distances, _NAMED)
-    residuals.scatter(
-        fourth, fit, influence.hat_matrix_diag, influence.resid_studentized, moving, False
-    )
-    residuals.cook_contours(fourth, fit)
-    fourth.locator_params(axis="x", nbins=5)
-    title = "Residuals against leverage"
-    residuals.zero_line(canvas.label(fourth, "Leverage", "Standardised Pearson residual", title))
+    residuals.against_leverage(fourth, fit, influence, "Standardised Pearson residual")
     return first.figure

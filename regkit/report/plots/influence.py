@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _NAMED, _CIRCLED = 5, 200
-_NORMAL_QUARTILE = 0.6745
 
 
 def _misfit(fit: Fit) -> tuple[Array, str]:
@@ -26,10 +25,8 @@ def _misfit(fit: Fit) -> tuple[Array, str]:
     if fit.link.outcomes:
         own = fitted[np.arange(rows.count), rows.response.astype(np.intp)]
         return np.sqrt(-2 * np.log(own)), "Deviance residual"
-    errors = (rows.response - fitted) * (1 if rows.precisions is None else rows.precisions**0.5)
-    gaps = np.abs(errors - np.nanmedian(errors))
-    scale = np.nanmedian(gaps) / _NORMAL_QUARTILE or np.nanmean(gaps) or 1.0
-    return errors / scale, "Residual, scaled robustly"
+    found = residuals.weighted(rows, fitted, residuals.robust_scale)
+    return found.errors / (found.scale or 1.0), "Residual, scaled robustly"
 
 
 def plot(fit: Fit, measures: Influence | None, ax: "Axes | None") -> "Axes":

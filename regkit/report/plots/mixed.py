@@ -7,14 +7,13 @@ import pandas as pd
 import scipy
 
 from regkit.arrays import Array
-from regkit.errors import RegkitError
 from regkit.estimators.mixed.groupings import Grouping
 from regkit.estimators.mixed.record import MixedFit
 from regkit.inference.prediction import linear_predictor
 from regkit.linear.mixed.findings import standardised_effects
 from regkit.report.plots import canvas
-from regkit.report.plots.canvas import COLOURS, GREY
-from regkit.report.plots.residuals import Residuals, panels_of
+from regkit.report.plots.canvas import COLOURS
+from regkit.report.plots.residuals import Residuals, panels_of, weighted
 
 # More groups than this are not named; more than that are thinned, keeping both ends.
 _MOST_NAMED, _MOST_DRAWN = 50, 1000
@@ -22,13 +21,7 @@ _MOST_NAMED, _MOST_DRAWN = 50, 1000
 
 def residuals(fit: MixedFit) -> Residuals:
     rows = fit.source.in_memory("A plot of residuals")
-    fitted, roots = (
-        linear_predictor(fit, rows),
-        1.0 if rows.precisions is None else rows.precisions**0.5,
-    )
-    name = "Residual" if rows.precisions is None else "Weighted residual"
-    errors = (rows.response - fitted) * roots
-    return Residuals(fitted, errors, name, float(errors.std()))
+    return weighted(rows, linear_predictor(fit, rows), lambda errors: float(errors.std()))
 
 
 def _thinned(count: int) -> Array:
@@ -48,7 +41,7 @@ def panels(fit: MixedFit, ax: Any) -> Any:
                 normal = scipy.special.ndtri((ranks + 0.5) / len(ordered))
                 handles += last.plot(normal, ordered[ranks], linestyle="", markersize=3, **style)
                 names.append(f"{name} by {grouping.name}")
-    last.axline((0, 0), slope=1, color=GREY, linewidth=0.8, linestyle=":")
+    last.axline((0, 0), slope=1, **canvas.GUIDE)
     if names:
         canvas.legend(last, handles, names)
     title = "Normal Q-Q of the groups" if names else "The groups' variances are all zero"
@@ -62,17 +55,16 @@ def caterpillar(grouping: Grouping, table: pd.DataFrame, ax: Any) -> Any:
     if ax is None:
         shape = 1.6 + 3.2 * size, 1.2 + 0.19 * count if count <= _MOST_NAMED else 5
         ax = canvas.pyplot().subplots(1, size, figsize=shape, sharey=True, layout="constrained")[1]
-    if np.size(ax) != size:
-        raise RegkitError(f"ax must hold {size} axes, one for each random effect.")
+    axes = canvas.panels(ax, size, f"ax must hold {size} axes, one for each random effect.")
     values, ranks = table.iloc[:, -4:].to_numpy().reshape(size, count, 4), _thinned(count)
     order, named = np.argsort(values[0, :, 0], kind="stable")[ranks], count <= _MOST_NAMED
-    for panel, name, part in zip(map(canvas.axes, np.ravel(ax)), grouping.names, values):
+    for panel, name, part in zip(axes, grouping.names, values):
         estimate, _, low, high = part[order].T
-        panel.axvline(0, color=GREY, linewidth=0.8, linestyle=":")
+        panel.axvline(0, **canvas.GUIDE)
         panel.hlines(ranks, low, high, COLOURS[0 if named else 5], linewidth=1.2 if named else 0.4)
         panel.plot(estimate, ranks, "o", color=COLOURS[0], markersize=4 if named else 1.2)
         canvas.label(panel, f"Effect on {name}", "")
-    first = np.ravel(ax)[0]
+    first = axes[0]
     first.set_ylabel(canvas.text(grouping.name if named else f"{grouping.name}, by rank"))
     if named:
         labels = table.iloc[order, : len(grouping.columns)].itertuples(index=False)

@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from regkit.errors import RegkitError
 from regkit.fit import Fit
 from regkit.inference.wald import coefficients
-from regkit.report.labels import Coefficients, slopes_by_default
+from regkit.report.labels import Coefficients, Names
 from regkit.report.numbers import percent
 from regkit.report.plots import canvas
-from regkit.report.plots.canvas import COLOURS, GREY
+from regkit.report.plots.canvas import COLOURS
 
 _MOST_PANELS = 24
 
@@ -24,21 +23,19 @@ def _panels(ax: Any, count: int) -> list[Any]:
         size = 1.6 + 2.8 * across, 0.8 + 2.4 * down
         figure = canvas.pyplot().figure(figsize=size, layout="constrained")
         ax = [figure.add_subplot(down, across, n + 1) for n in range(count)]
-    if np.size(ax) != count:
-        raise RegkitError(f"This plot has {count} panels, so ax must hold {count} axes.")
-    return list(map(canvas.axes, np.ravel(ax)))
+    return canvas.panels(ax, count, f"This plot has {count} panels, so ax must hold {count} axes.")
 
 
 def across(
-    fits: Mapping[float, Fit], mean: Fit, keep: Any, drop: Any, alpha: float, ax: Any
+    fits: Mapping[float, Fit],
+    mean: Fit,
+    keep: Names | None,
+    drop: Names | None,
+    alpha: float,
+    ax: Any,
 ) -> Any:
     listed, quantiles = Coefficients([mean]), list(fits)
-    names = slopes_by_default(listed.chosen(keep, drop), keep, list(fits.values()))
-    if not 0 < len(names) <= _MOST_PANELS:
-        raise RegkitError(
-            f"The plot can show 1 to {_MOST_PANELS} coefficients, not {len(names):,}. Choose "
-            "them with keep= or drop=."
-        )
+    names = listed.plotted(keep, drop, _MOST_PANELS)
     tables = np.array([coefficients(fit).table(alpha) for fit in (mean, *fits.values())])
     for panel, name in zip(panels := _panels(ax, len(names)), names):
         estimates, *_, low, high = tables[:, list(listed.names[0]).index(name)].T
@@ -50,7 +47,7 @@ def across(
             panel.axhline(estimates[0], color=COLOURS[1], linestyle="--", linewidth=1.2),
         ]
         limits = panel.get_ylim()
-        panel.axhline(0, color=GREY, linewidth=0.8, linestyle=":")
+        panel.axhline(0, **canvas.GUIDE)
         canvas.label(panel, "Quantile", "", name).set(xlim=(0, 1), ylim=limits)
     canvas.legend(panels[0], lines, ["QuantReg", mean.method])
     panels[0].set_ylabel(f"Estimate and {percent(1 - alpha)} interval")

@@ -1,5 +1,6 @@
 """Plots of residuals."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,16 +8,19 @@ import scipy  # it loads scipy.special on first use, which a bare fit never need
 
 from regkit.arrays import Array
 from regkit.data.columns import DATE, DURATION, FLAG, tidied, used_levels
-from regkit.errors import RegkitError, suggestion
+from regkit.errors import RegkitError
 from regkit.estimators.linear_fit import LinearFit
 from regkit.fit import Fit
+from regkit.inference.hypotheses import check_coefficient
 from regkit.linalg.factor import squared_norms
 from regkit.linear.diagnostics.influence import Influence, largest
 from regkit.report.plots import canvas
 from regkit.report.plots.canvas import COLOURS, GREY
+from regkit.sample.rows import Rows
 
 _NAMED = 3
 _MOST_BOXES = 40
+_NORMAL_QUARTILE = 0.6745
 
 
 class Residuals(NamedTuple):
@@ -26,6 +30,18 @@ class Residuals(NamedTuple):
     errors: Array
     name: str
     scale: float  # what standardises them
+
+
+def weighted(rows: Rows, fitted: Array, scale: Callable[[Array], float]) -> Residuals:
+    errors = rows.by_precision(rows.response - fitted)
+    name = "Residual" if rows.precisions is None else "Weighted residual"
+    return Residuals(fitted, errors, name, scale(errors))
+
+
+def robust_scale(errors: Array) -> float:
+    """Outliers would inflate a standard deviation, and so hide themselves."""
+    gaps = np.abs(errors - np.nanmedian(errors))
+    return np.nanmedian(gaps) / _NORMAL_QUARTILE or np.nanmean(gaps)
 
 
 def _of_least_squares(fit: LinearFit) -> Residuals:
@@ -50,10 +66,10 @@ def scatter(ax: Any, fit: Fit, x: Array, y: Array, extreme: Array, trend: bool =
 
 
 def zero_line(ax: Any) -> None:
-    ax.axhline(0, color=GREY, linewidth=0.8, linestyle=":")
+    ax.axhline(0, **canvas.GUIDE)
 
 
-def quantiles(ax: Any, fit: Fit, values: Array, extreme: Array) -> None:
+def quantiles(ax: Any, fit: Fit, values: Array, extreme: Array, name: str) -> None:
     ordered = np.sort(values[~np.isnan(values)])
     count = len(ordered)
 
@@ -65,9 +81,10 @@ def quantiles(ax: Any, fit: Fit, values: Array, extreme: Array) -> None:
         middle = scipy.special.ndtr(np.linspace(-1, 1, 1500) * normal(ranks[-1:])) * (count - 1)
         ranks = np.unique(np.concatenate([ranks[:300], middle.astype(int), ranks[-300:]]))
     ax.scatter(normal(ranks), ordered[ranks], s=9, color=COLOURS[0], linewidths=0)
-    ax.axline((0, 0), slope=1, color=GREY, linewidth=0.8, linestyle=":")
+    ax.axline((0, 0), slope=1, **canvas.GUIDE)
     x = normal(np.searchsorted(ordered, values[extreme]))
     canvas.name_points(ax, x, values[extreme], fit.rows.index[extreme])
+    canvas.label(ax, "Normal quantile", name, "Normal Q-Q")
 
 
 def cook_contours(ax: Any, fit: Fit) -> None:
@@ -91,14 +108,19 @@ def cook_contours(ax: Any, fit: Fit) -> None:
                 )
 
 
+def against_leverage(ax: Any, fit: Fit, influence: Influence, name: str) -> None:
+    errors, moving = influence.resid_studentized, largest(influence.distances, _NAMED)
+    scatter(ax, fit, influence.hat_matrix_diag, errors, moving, trend=False)
+    cook_contours(ax, fit)
+    ax.locator_params(axis="x", nbins=5)
+    zero_line(canvas.label(ax, "Leverage", name, "Residuals against leverage"))
+
+
 def four_axes(ax: Any) -> list[Any]:
     if ax is None:
         ax = canvas.pyplot().subplots(2, 2, figsize=(9.5, 7), layout="constrained")[1]
-    if np.size(ax) != 4:
-        raise RegkitError(
-            "plot draws four panels, so ax must hold four axes, as from plt.subplots(2, 2)."
-        )
-    return list(map(canvas.axes, np.ravel(ax)))
+    refusal = "plot draws four panels, so ax must hold four axes, as from plt.subplots(2, 2)."
+    return canvas.panels(ax, 4, refusal)
 
 
 def panels(fit: LinearFit, ax: Any) -> Any:
@@ -115,34 +137,15 @@ def panels_of(fit: Fit, found: Residuals, ax: Any, influence: Influence | None =
     scaled = influence.resid_studentized_internal if influence else errors / found.scale
     extreme, name = largest(scaled, _NAMED), "Standardised residual"
     scatter(first, fit, fitted, errors, extreme)
-    zero_line(
-        canvas.label(
-            first,
-            f"Fitted {fit.design.response}",
-            found.name,
-            "Residuals against fitted values",
-        )
-    )
-    quantiles(second, fit, scaled, extreme)
-    canvas.label(second, "Normal quantile", name, "Normal Q-Q")
+    across = f"Fitted {fit.design.response}"
+    zero_line(canvas.label(first, across, found.name, "Residuals against fitted values"))
+    quantiles(second, fit, scaled, extreme, name)
     scatter(third, fit, fitted, np.sqrt(np.abs(scaled)), extreme)
-    canvas.label(
-        third, f"Fitted {fit.design.response}", "√|standardised residual|", "Scale and location"
-    )
+    canvas.label(third, across, "√|standardised residual|", "Scale and location")
     if influence is None:  # leverage is not defined, so the last panel shows the rows in order
         against_of(fit, found, None, fourth)
     else:
-        scatter(
-            fourth,
-            fit,
-            influence.hat_matrix_diag,
-            scaled,
-            largest(influence.distances, _NAMED),
-            False,
-        )
-        cook_contours(fourth, fit)
-        fourth.locator_params(axis="x", nbins=5)
-        zero_line(canvas.label(fourth, "Leverage", name, "Residuals against leverage"))
+        against_leverage(fourth, fit, influence, name)
     return first.figure
 
 
@@ -201,8 +204,7 @@ def against_of(fit: Fit, found: Residuals, name: str | None, ax: Any) -> Any:
 
 def added_variable(fit: LinearFit, name: str, ax: Any) -> Any:
     triangle, names = fit.root, fit.design.names
-    if name not in names:
-        raise RegkitError(f"The model has no coefficient {name!r}. {suggestion(str(name), names)}")
+    check_coefficient(name, names)
     slope, loading = fit.params[names.index(name)], triangle.loadings[names.index(name)]
     if np.isnan(slope):
         raise RegkitError(

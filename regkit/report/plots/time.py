@@ -114,15 +114,14 @@ def correlogram(serial: Serial, alpha: float, ax: Any) -> Any:
     table = serial.correlations()
     if ax is None:
         ax = canvas.pyplot().subplots(2, figsize=(6.8, 5), layout="constrained", sharex=True)[1]
-    if np.size(ax) != 2:
-        raise RegkitError("ax must hold two axes, as from plt.subplots(2).")
+    panels = canvas.panels(ax, 2, "ax must hold two axes, as from plt.subplots(2).")
     margin = t_critical(alpha, np.inf) * table["std_error"].to_numpy()
     edges, margin = np.arange(len(table) + 1) + 0.5, np.append(margin, margin[-1])
     title = f"Residuals, with the {100 * (1 - alpha):g}% band for no correlation"
     if serial.is_biased:
         title = "Residuals, which the absorbed effects alone correlate negatively"
     names = {"acf": "Autocorrelation", "pacf": "Partial autocorrelation"}
-    for panel, (column, name) in zip(map(canvas.axes, np.ravel(ax)), names.items()):
+    for panel, (column, name) in zip(panels, names.items()):
         if not serial.is_biased:
             panel.fill_between(edges, -margin, margin, step="post", color=GREY, alpha=0.2, lw=0)
         panel.axhline(0, color=GREY, linewidth=0.8)
