@@ -6,6 +6,7 @@ Each page's code runs as the site is built, and what it prints and draws is show
 import contextlib
 import io
 import re
+import runpy
 import tempfile
 import warnings
 from pathlib import Path
@@ -16,36 +17,48 @@ matplotlib.use("Agg")
 
 import matplotlib.pyplot as plt
 from mkdocs.structure.files import File
+from pygments.formatters import HtmlFormatter
 
 import regkit as rk
 
 README = Path(__file__).parent.parent / "README.md"
 BLOCK = re.compile(r"```python\n(.*?)```(\n\n```text\n)?", re.DOTALL)
 MOST_LINES = 60
+REFERENCE = runpy.run_path(str(Path(__file__).with_name("reference.py")))["pages"]()
+SECTIONS = {  # by the page that opens each
+    "tutorial.md": "Getting started",
+    "estimators.md": "Models",
+    "inference.md": "After the fit",
+    "large-data.md": "In practice",
+    "conventions.md": "Background",
+}
 
 
 def on_config(config):
     """The README's table of pages is the site's menu."""
     pages = re.findall(r"^\| \[(.+?)\]\(docs/(.+?)\)", README.read_text("utf-8"), re.MULTILINE)
-    reference = [{"Models and functions": "reference.md"}, {"Results": "results.md"}]
-    config.nav = [{"regkit": "index.md"}, *({name: path} for name, path in pages), *reference]
-
-
-def _entries(objects):
-    return "\n\n".join(f"::: {item.__module__}.{item.__qualname__}" for item in objects)
+    config.nav = [{"regkit": "index.md"}]
+    for name, path in pages:
+        if path in SECTIONS:
+            config.nav.append({SECTIONS[path]: (section := [])})
+        section.append({name: path})
+    config.nav.append({"Reference": list(REFERENCE)})
 
 
 def on_files(files, config):
     index = re.sub(r"\[([^]]+)\]\((?!docs/|http)[^)]*\)", r"\1", README.read_text("utf-8"))
-    public = dict.fromkeys(getattr(rk, name) for name in rk.__all__ if name != "Result")
     pages = {
         "index.md": index.replace("](docs/", "]("),
-        "reference.md": "# Models and functions\n\n" + _entries(public),
-        "results.md": "# Results\n\nA result has the members of each class below that suits its "
-        "model; `dir(result)` lists them.\n\n" + _entries([rk.Result, *rk.Result._kinds]),
+        "code.css": HtmlFormatter(style="friendly").get_style_defs(".language-python"),
+        **REFERENCE,
     }
     for name, content in pages.items():
         files.append(File.generated(config, name, content=content))
+
+
+def on_page_content(html, page, config, files):
+    """GitHub needs a bar in a table's code escaped, and Python-Markdown keeps the backslash."""
+    return re.sub(r"<td>.*?</td>", lambda cell: cell[0].replace("\\|", "|"), html)
 
 
 def on_page_markdown(markdown, page, config, files):
