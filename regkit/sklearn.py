@@ -14,7 +14,8 @@ from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d
 from regkit import limits
 from regkit.arrays import Array
 from regkit.data.columns import Column
-from regkit.data.table import Table, as_table
+from regkit.data.frames import as_table
+from regkit.data.table import Table
 from regkit.errors import RegkitError
 from regkit.formula.logged import logged_response
 from regkit.formula.parsing import response_of

@@ -16,7 +16,7 @@ from dateutil import tz
 from support import close, quietly, refuses
 
 import regkit as rk
-from regkit.data.table import as_table
+from regkit.data.frames import as_table
 from regkit.formula.parsing import parse_formula, updated
 
 ROWS = 72

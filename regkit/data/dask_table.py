@@ -11,8 +11,9 @@ from typing import Any
 import pandas as pd
 
 from regkit.arrays import Array
+from regkit.data.frames import PandasTable, as_table
 from regkit.data.panel import Shifted, source_of
-from regkit.data.table import PandasTable, Table, as_table, is_dask, level_names, unknown_column
+from regkit.data.table import Table, is_dask, level_names, unknown_column
 from regkit.errors import RegkitError
 from regkit.runtime import cached_property
 

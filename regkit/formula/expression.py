@@ -6,7 +6,6 @@ facts, and lets a saved model be limited to a known list of functions.
 
 import ast
 import copy
-import keyword
 import operator
 import re
 from collections import Counter
@@ -25,13 +24,9 @@ from regkit.errors import RegkitError, listing
 from regkit.formula.events import Indicators, Staggered, staggered_cells
 from regkit.formula.facts import APPLY, LEARN, SHARE, Facts
 from regkit.formula.shifts import each_order, is_shift, orders
-from regkit.formula.spelling import STRING, spaced
+from regkit.formula.spelling import Masks, quoted, spaced
 from regkit.formula.transforms import LEARNING, OTHER, ROW_WISE, SAFE_ATTRIBUTES, power, stateful
 from regkit.formula.watching import Watched
-
-_QUOTED_OR_WORD = re.compile(STRING + r"|`([^`]*)`|((?:\w|[^\x00-\x7f\s])+)|(\^)", re.DOTALL)
-_MASK = re.compile(r"_rk(\d+)_")
-_QUOTED_OR_MASK = re.compile(f"{STRING}|{_MASK.pattern}", re.DOTALL)
 
 _ARITHMETIC = {
     ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul,
@@ -61,41 +56,6 @@ LINEAR, SMOOTH, STEPPED = range(3)
 CATEGORICAL, OFFSET, MULTIPLIER = "C", "offset", "_times"
 _ROLES = {"C": CATEGORICAL, "factor": CATEGORICAL, "offset": OFFSET, MULTIPLIER: MULTIPLIER}
 _EVENTS = ("i", "sunab")
-
-
-class Masks:
-    """Stand-in names for quoted and non-ASCII text, which no parser then gets to interpret."""
-
-    def __init__(self) -> None:
-        self.originals: list[str] = []
-
-    def hide(self, text: str, strings: bool) -> str:
-        def substitute(match: re.Match[str]) -> str:
-            string, _, word, caret = match.groups()
-            if caret:
-                return caret if strings else "**"  # a power, as in R, and with its precedence
-            if (string and not strings) or (word and word.isascii() and "_rk" not in word):
-                return match[0]
-            self.originals.append(match[0])
-            return f"_rk{len(self.originals) - 1}_"
-
-        return _QUOTED_OR_WORD.sub(substitute, text)
-
-    def parse(self, source: str) -> ast.expr:
-        return ast.parse(self.hide(source, strings=False).strip(), mode="eval").body
-
-    def reveal(self, text: str) -> str:
-        return _QUOTED_OR_MASK.sub(lambda m: m[1] or self.originals[int(m[2])], text)
-
-    def name(self, identifier: str) -> str:
-        return self.reveal(identifier).replace("`", "")
-
-
-def quoted(name: str) -> str:
-    """A column's name as a formula must write it."""
-    if name.isidentifier() and not keyword.iskeyword(name):
-        return name
-    return f"Q({name!r})" if "`" in name or not name else f"`{name}`"
 
 
 @dataclass
@@ -230,7 +190,7 @@ class _Compiler:
                 "this is not valid Python. Put backticks round a column's name that has spaces or "
                 "symbols or is a Python keyword, as in log(`hourly wage`)."
             ) from error
-        label = self.unmasked(spaced(self.masks.hide(self.source, strings=False)))
+        label = self.masks.unmasked(spaced(self.masks.hide(self.source, strings=False)))
         key, role, options = self.label(), None, None
         tree = _role_outermost(tree)
         event = _called(tree) in _EVENTS
@@ -300,19 +260,12 @@ class _Compiler:
         values, self.row_wise = self.compile(call.args[0]), False  # so that dates stay dates
         return lambda context: indicators(context).binned(values(context)), options
 
-    def unmasked(self, code: str) -> str:
-        def name(match: re.Match[str]) -> str:
-            is_name = _MASK.fullmatch(match[3] or "")
-            return quoted(self.masks.name(match[3])) if is_name else match[0]
-
-        return _QUOTED_OR_WORD.sub(name, code)
-
     def label(self, tree: ast.expr | None = None) -> str:
         tree = self.masks.parse(self.source) if tree is None else copy.deepcopy(tree)
         for node in reversed(list(ast.walk(tree))):  # unparse alone would recurse down a long sum
             if isinstance(node, ast.BinOp) and _continues(node):
                 node.left = ast.Name(ast.unparse(node.left))
-        return self.unmasked(ast.unparse(tree))
+        return self.masks.unmasked(ast.unparse(tree))
 
     def dotted(self, node: ast.expr) -> str | None:
         if isinstance(node, ast.Attribute):

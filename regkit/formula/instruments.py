@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from regkit.data.columns import NUMBER
 from regkit.errors import RegkitError, listing
 from regkit.formula.design import Design
-from regkit.formula.expression import Expression, Masks
+from regkit.formula.expression import Expression
 from regkit.formula.parsing import Formula, enclosed, parse_formula, updated
+from regkit.formula.spelling import Masks
 from regkit.formula.terms import Expander, Term
 from regkit.formula.variables import Variable
 

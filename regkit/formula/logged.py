@@ -6,8 +6,9 @@ import math
 import numpy as np
 
 from regkit.formula.design import Design
-from regkit.formula.expression import Context, Masks, parse_expression
+from regkit.formula.expression import Context, parse_expression
 from regkit.formula.facts import APPLY
+from regkit.formula.spelling import Masks
 
 _LOG_BASES = {"log": math.e, "log1p": math.e, "log2": 2.0, "log10": 10.0}
 

@@ -18,11 +18,11 @@ from regkit.formula.expression import (
     MULTIPLIER,
     OFFSET,
     Expression,
-    Masks,
     by_order,
     lookup,
     parse_expression,
 )
+from regkit.formula.spelling import Masks
 from regkit.formula.terms import Expander, Term, Terms, distinct
 from regkit.runtime import cached_property
 

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from regkit.errors import RegkitError
-from regkit.formula.expression import Masks, quoted
+from regkit.formula.spelling import Masks, quoted
 
 _GROUP = re.compile(r"\s*(?:(\w[\w.]*)|(?:C|factor)\(\s*(\w[\w.]*)\s*\))\s*")
 

@@ -36,8 +36,9 @@ from regkit.data.dtypes import as_typed, zone_name
 from regkit.data.levels import disguise, too_many_levels
 from regkit.data.table import Table
 from regkit.errors import RegkitError, listing, shown
-from regkit.formula.expression import CATEGORICAL, SMOOTH, STEPPED, Context, Expression, quoted
+from regkit.formula.expression import CATEGORICAL, SMOOTH, STEPPED, Context, Expression
 from regkit.formula.facts import APPLY, LEARN, SHARE, Unlearned
+from regkit.formula.spelling import quoted
 from regkit.formula.transforms import Basis
 from regkit.formula.watching import Watched
 

@@ -15,7 +15,7 @@ import pandas as pd
 
 from regkit.arrays import Array
 from regkit.data.columns import plain_levels, sort_order, spread_out
-from regkit.data.table import PandasTable
+from regkit.data.frames import PandasTable
 from regkit.errors import RegkitError, check_count, collected, counted, listing, warn
 from regkit.fit import Fit
 from regkit.formula.facts import APPLY

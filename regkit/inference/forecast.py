@@ -12,13 +12,15 @@ import pandas as pd
 
 from regkit.arrays import Array
 from regkit.data.columns import spread_out
+from regkit.data.frames import DictTable
 from regkit.data.panel import Shifted
-from regkit.data.table import DictTable, Table
+from regkit.data.table import Table
 from regkit.errors import RegkitError, check_level, counted, listing, warn
 from regkit.fit import Fit
 from regkit.formula.design import Design
-from regkit.formula.expression import Context, Expression, Masks, parse_expression
+from regkit.formula.expression import Context, Expression, parse_expression
 from regkit.formula.facts import APPLY
+from regkit.formula.spelling import Masks
 from regkit.formula.variables import Evaluator
 from regkit.inference.averages import raw_columns
 from regkit.inference.distributions import t_critical

@@ -11,7 +11,7 @@ from scipy import sparse
 from regkit import limits
 from regkit.arrays import Array
 from regkit.data.columns import plain_level
-from regkit.data.table import DictTable
+from regkit.data.frames import DictTable
 from regkit.errors import RegkitError
 from regkit.fit import Fit
 from regkit.inference.delta import check_columns, given_values

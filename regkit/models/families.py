@@ -19,8 +19,9 @@ from regkit.estimators.glm.families import (
     TweedieFamily,
 )
 from regkit.estimators.glm.response import with_event
-from regkit.formula.expression import compile_expression, quoted
+from regkit.formula.expression import compile_expression
 from regkit.formula.parsing import Formula, enclosed
+from regkit.formula.spelling import quoted
 from regkit.links import LINKS, Link, LogLink
 from regkit.models.base import Estimator, open_data
 from regkit.sample.opening import AnyTable, reduce_table

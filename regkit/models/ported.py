@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from regkit.arrays import Array
 from regkit.data.arguments import Frame, PerRow
 from regkit.data.columns import NUMBER, kind_of
+from regkit.data.table import Table
 from regkit.errors import RegkitError, check_choice, checking_keywords, listing, shown, warn
 from regkit.estimators.glm.families import BinomialFamily
 from regkit.estimators.robust.losses import Huber
@@ -22,6 +24,7 @@ from regkit.models.classes import MNLogit
 from regkit.models.glm import GLM, Logit, NegativeBinomial, Poisson, Probit
 from regkit.models.least_squares import GLS, OLS, WLS
 from regkit.models.mixed import MixedLM
+from regkit.models.model_data import ModelData
 from regkit.models.robust import RLM, QuantReg
 from regkit.sample.protocol import Sample
 
@@ -40,46 +43,6 @@ def _context(eval_env: Any) -> Mapping[str, Any] | None:
     if eval_env > 1:
         raise RegkitError("eval_env cannot reach past the calling code. Give context={...}.")
     return {} if eval_env < 0 else None
-
-
-class ModelData:
-    """What statsmodels' own functions look for in ``model.data``."""
-
-    def __init__(self, model: Estimator) -> None:
-        self._model, self.ynames = model, model.endog_names
-        self.xnames = self.param_names = model.exog_names
-
-    @property
-    def frame(self) -> pd.DataFrame:
-        return self._model._rows.table.frame()
-
-    @property
-    def row_labels(self) -> pd.Index:
-        return self._model._rows.index
-
-    @property
-    def orig_exog(self) -> pd.DataFrame:
-        return pd.DataFrame(self._model.exog, self.row_labels, self.xnames)
-
-    @property
-    def orig_endog(self) -> pd.DataFrame:
-        return pd.DataFrame({self.ynames: self._model.endog}, self.row_labels)
-
-    @property
-    def model_spec(self) -> Any:
-        """patsy's account of the columns. Only code that has patsy already has a use for it."""
-        import patsy  # type: ignore[import-untyped]
-
-        rows = self._model._rows
-        used = self.frame.iloc[slice(None) if rows.positions is None else rows.positions]
-        names = patsy.EvalEnvironment([dict(rows.design.scope), {"np": np, "numpy": np}])
-        found = patsy.dmatrix(rows.design.formula.written("_").partition("~")[2], used, names)
-        own = self._model.exog
-        if found.shape != own.shape or not np.allclose(found, own):
-            raise RegkitError("patsy reads this formula differently. Use rk.anova_lm and predict.")
-        return found.design_info
-
-    design_info = model_spec
 
 
 class Ported(Estimator):
@@ -187,7 +150,7 @@ class Complete:
     def __init__(self, names: Sequence[str]) -> None:
         self.names = names
 
-    def __call__(self, table: Any) -> Array:
+    def __call__(self, table: Table) -> Array:
         return ~np.logical_or.reduce(
             [np.zeros(len(table), bool), *table.missing(self.names).values()]
         )
@@ -216,7 +179,7 @@ class _Linear(Ported):
         return np.linalg.pinv(self.wexog)
 
     @checking_keywords
-    def predict(self, params: Any, exog: Frame | None = None) -> Array:
+    def predict(self, params: ArrayLike, exog: Frame | None = None) -> Array:
         """A design matrix times coefficients. To predict from a frame, use the result's own.
 
         Examples
@@ -288,9 +251,9 @@ class glm(Ported, GLM):
         subset: PerRow | None = None,
         drop_cols: Sequence[str] | None = None,
         *,
-        family: Any = None,
-        freq_weights: Any = None,
-        var_weights: Any = None,
+        family: object = None,
+        freq_weights: PerRow | None = None,
+        var_weights: PerRow | None = None,
         **options: Any,
     ) -> None:
         given = {"frequencies": freq_weights, "weights": var_weights}
@@ -324,15 +287,7 @@ class glm(Ported, GLM):
         event = self._first_label()
         return GLM._read(self if event is None else self._replaced(_event=event))
 
-    def fit(
-        self,
-        *,
-        cov_type: str | None = None,
-        cov_kwds: Mapping[str, Any] | None = None,
-        use_t: bool | None = None,
-        scale: str | None = None,
-        **options: Any,
-    ) -> Any:
+    def fit(self, *, use_t: bool | None = None, scale: str | None = None, **options: Any) -> Any:
         """Fit the model; with ``scale="X2"``, as under ``quasi=True``.
 
         Examples
@@ -348,15 +303,15 @@ class glm(Ported, GLM):
                 f"{shown(event)}, the first of its values. Choose with event=."
             )
         model = self if scale is None else self._replaced(_quasi=True)
-        return Ported.fit(model, cov_type=cov_type, cov_kwds=cov_kwds, use_t=use_t, **options)
+        return Ported.fit(model, use_t=use_t, **options)
 
 
 class _Binary(Ported, GLM):
-    def cdf(self, index: Any) -> Array:
+    def cdf(self, index: ArrayLike) -> Array:
         """The probability at a linear index."""
         return self._link.mean(np.asarray(index, dtype=float))
 
-    def pdf(self, index: Any) -> Array:
+    def pdf(self, index: ArrayLike) -> Array:
         """The slope of `cdf`."""
         return self._link.slope(np.asarray(index, dtype=float))
 
@@ -427,7 +382,9 @@ class quantreg(Ported, QuantReg):
     0.9
     """
 
-    def fit(self, q: Any = None, *, use_t: bool | None = None, **options: Any) -> Any:
+    def fit(
+        self, q: float | Sequence[float] | None = None, *, use_t: bool | None = None, **options: Any
+    ) -> Any:
         """Fit one quantile, or several, as `QuantReg.fit` does.
 
         Examples

@@ -9,7 +9,8 @@ import pandas as pd
 from regkit.arrays import Array
 from regkit.data.arguments import Frame, PerRow
 from regkit.data.dask_table import open_table
-from regkit.data.table import as_table, is_dask
+from regkit.data.frames import as_table
+from regkit.data.table import is_dask
 from regkit.errors import RegkitError
 from regkit.estimators.glm.fit import LikelihoodFit
 from regkit.inference.after_search import refuse_after_search

@@ -10,8 +10,9 @@ from regkit.arrays import Array
 from regkit.data.columns import CATEGORY, DATE, DURATION, TEXT, Column, spread_out
 from regkit.errors import RegkitError
 from regkit.formula.design import Design
-from regkit.formula.expression import Context, Masks
+from regkit.formula.expression import Context
 from regkit.formula.facts import APPLY, PREDICT
+from regkit.formula.spelling import Masks
 from regkit.formula.transforms import Basis
 from regkit.formula.variables import Evaluator, Values, Variable
 from regkit.sample.profiles import regressor_columns

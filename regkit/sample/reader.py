@@ -13,9 +13,10 @@ from regkit.data.levels import disguise
 from regkit.data.table import Table
 from regkit.errors import RegkitError, counted, listing, shown
 from regkit.formula.design import Design
-from regkit.formula.expression import CATEGORICAL, Expression, quoted
+from regkit.formula.expression import CATEGORICAL, Expression
 from regkit.formula.facts import APPLY, LEARN, PREDICT, Unlearned
 from regkit.formula.parsing import Formula
+from regkit.formula.spelling import quoted
 from regkit.formula.variables import Evaluator, Values, Variable
 from regkit.records import Record
 

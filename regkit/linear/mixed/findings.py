@@ -10,8 +10,8 @@ from regkit.arrays import Array
 from regkit.errors import counted, listing
 from regkit.estimators.mixed.groupings import Grouping
 from regkit.estimators.mixed.record import MixedFit
-from regkit.formula.expression import quoted
 from regkit.formula.random_terms import split_random
+from regkit.formula.spelling import quoted
 from regkit.inference.distributions import t_pvalue
 from regkit.inference.findings import (
     LEVEL,
