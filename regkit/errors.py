@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from types import FrameType
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
 Call = TypeVar("Call", bound=Callable[..., object])
 
@@ -73,14 +73,14 @@ def warn(message: str) -> None:
     warnings.warn(message, RegkitWarning, stacklevel=level)
 
 
-def listing(items: Iterable[Any], most: int = 5, quote: bool = True) -> str:
+def listing(items: Iterable[object], most: int = 5, quote: bool = True) -> str:
     """The first few items, and how many more there are."""
     items = list(items)
     text = ", ".join(shown(item) if quote else str(item) for item in items[:most])
     return text if len(items) <= most else f"{text} and {len(items) - most:,} more"
 
 
-def shown(value: Any) -> str:
+def shown(value: object) -> str:
     """A value as a message shows it: text in quotes, anything else as it prints."""
     return repr(str(value)) if isinstance(value, str) else str(value)
 
@@ -119,19 +119,19 @@ def checking_keywords(function: Call) -> Call:
     return cast(Call, checked)
 
 
-def check_choice(setting: str, value: Any, choices: Collection[Any]) -> None:
+def check_choice(setting: str, value: object, choices: Collection[object]) -> None:
     if not isinstance(value, str | numbers.Integral) or value not in choices:
         raise RegkitError(f"{setting} must be one of {listing(choices, 20)}; got {shown(value)}.")
 
 
-def check_count(setting: str, value: Any, least: int) -> None:
+def check_count(setting: str, value: object, least: int) -> None:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise RegkitError(
             f"{setting} must be a whole number of at least {least}; got {shown(value)}."
         )
 
 
-def check_level(alpha: Any) -> None:
+def check_level(alpha: object) -> None:
     if not isinstance(alpha, numbers.Real) or not 0 < float(alpha) < 1:
         raise RegkitError(
             f"alpha must lie between 0 and 1, such as 0.05 for a 95% interval; got {shown(alpha)}."

@@ -109,6 +109,11 @@ class Covariance(Record):
     settings: Mapping[str, Any] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
 
+    @property
+    def groups(self) -> Sequence[str]:
+        """The columns that it clusters by."""
+        return self.settings.get("groups", ())
+
 
 @dataclass(frozen=True, eq=False)
 class Penalty(Record):
@@ -280,6 +285,10 @@ class Fit(Record):
     @property
     def absorbed(self) -> FixedEffects | None:
         return self.predictor.absorbed
+
+    @property
+    def absorbed_rank(self) -> int:
+        return self.absorbed.rank if self.absorbed else 0
 
     def sample(self, purpose: str) -> Sample:
         if isinstance(self.source, SavedRows):
@@ -500,7 +509,7 @@ class Fit(Record):
             covariance = replace(covariance, reference=covariance.reference.for_saving())
         if search and search.selection:
             search = replace(search, selection=search.selection.for_saving(self))
-        fit, classical = self, covariance is not None and covariance.inner is None
+        fit, classical = self, covariance is not None and not self.is_robust
         if self.absorbed and classical and not isinstance(self.source, SavedRows):
             fit = self.with_effect_sums(limits.SAVED_EFFECT_SUMS)
         fit = fit.without_rows()

@@ -123,10 +123,6 @@ class InstrumentalFit(SpannedFit):
         return squares_measures(self, self.ssr, self.tss, self.dispersion) | dict(self.measures)
 
     @property
-    def absorbed_rank(self) -> int:
-        return self.absorbed.rank if self.absorbed else 0
-
-    @property
     def residual(self) -> Array:
         """The combination of the joint columns and the response that gives the residuals."""
         weights = np.eye(1, len(self.stages.names) + 1, len(self.stages.names))[0]

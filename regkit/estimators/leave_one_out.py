@@ -1,6 +1,6 @@
 """Ridge's exact leave-one-out errors, without a fit for each row."""
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
@@ -45,7 +45,9 @@ def _unpenalised_axes(problem: Problem) -> Array:
     return axes
 
 
-def _by_leverage(sample: Sample, problem: Problem, alphas: Array, path: Path) -> Any:
+def _by_leverage(
+    sample: Sample, problem: Problem, alphas: Array, path: Path
+) -> Callable[[Block], Array]:
     """Without standardising, a row's error is its residual over one less its leverage."""
     squares, directions, _ = problem.spectrum(alphas.min())
     slopes = problem.slopes(directions, response=0.0)
@@ -62,7 +64,7 @@ def _by_leverage(sample: Sample, problem: Problem, alphas: Array, path: Path) ->
     return errors
 
 
-def _by_downdating(sample: Sample, problem: Problem, alphas: Array) -> Any:
+def _by_downdating(sample: Sample, problem: Problem, alphas: Array) -> Callable[[Block], Array]:
     """Each row changes the columns' scales, so each needs a spectrum of its own."""
     factor, count = problem.factor, problem.x.shape[1]
     columns = _centred(problem, problem.slopes(np.eye(count), response=0.0))

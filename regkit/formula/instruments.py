@@ -1,7 +1,7 @@
 """The brackets of ``y ~ x + [educ ~ z1 + z2]``, which are read before the ordinary parser."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from regkit.data.columns import NUMBER
@@ -105,10 +105,6 @@ def _key(expression: Expression) -> _Key:
     return expression.key, expression.role, expression.run is None
 
 
-def _columns(formula: Formula, terms: Iterable[Term]) -> set[str]:
-    return {name for term in terms for i in term for name in formula.expressions[i].columns}
-
-
 def in_order(formula: Formula, terms: Sequence[Term]) -> Formula:
     """The formula with these terms, which are not sorted by degree: the order sets the coding."""
     found = formula.with_terms(terms)
@@ -173,10 +169,10 @@ def _check_endogenous(
 ) -> None:
     """Each endogenous term needs a column that nothing exogenous is made from."""
     exogenous = [*exogenous, *formula.absorbed, *formula.slopes]
-    used = _columns(formula, exogenous)
+    used = formula.reads(i for term in exogenous for i in term)
     for term in endogenous:
-        if (own := _columns(formula, [term])) and own <= used:
-            users = [formula.label(t) for t in exogenous if own & _columns(formula, [t])]
+        if (own := formula.reads(term)) and own <= used:
+            users = [formula.label(t) for t in exogenous if own & formula.reads(t)]
             raise brackets.refuse(
                 f"{formula.label(term)} is endogenous, but {listing(users, quote=False)}, made "
                 "from the same column, would be taken as exogenous. Put each such term before the "

@@ -99,6 +99,22 @@ class Formula:
             for number, term in enumerate(self.terms)
         ]
 
+    @cached_property
+    def margins(self) -> list[list[int]]:
+        """For each term, those that it contains."""
+        found: list[list[int]] = [[] for _ in self.terms]
+        for term, larger in enumerate(self.containing):
+            for other in larger:
+                found[other].append(term)
+        return found
+
+    def with_margins(self, terms: Collection[int]) -> set[int]:
+        return {*terms, *(margin for term in terms for margin in self.margins[term])}
+
+    def reads(self, variables: Iterable[int]) -> set[str]:
+        """The columns that some variables, such as a term's, are made from."""
+        return {name for i in variables for name in self.expressions[i].columns}
+
     def label(self, term: Term) -> str:
         return ":".join(e.label for e in self._shown(term))
 
@@ -187,7 +203,7 @@ def _compacted(formula: Formula) -> Formula:
     used = {0: None, **{i: None for term in (*formula.terms, *formula.absorbed) for i in term}}
     used.update(dict.fromkeys(itertools.chain(formula.offsets, *formula.slopes)))
     new = {old: place for place, old in enumerate(used)}
-    columns = {name for i in used for name in formula.expressions[i].columns}
+    columns = formula.reads(used)
     return replace(
         formula,
         expressions=tuple(formula.expressions[i] for i in used),

@@ -38,7 +38,7 @@ def column_effects(fit: Fit, x: Array, at: str, dummy: bool) -> tuple[Estimates,
 
 def _warn_of_shared_columns(fit: Fit) -> None:
     formula = fit.design.formula
-    used = [{n for i in term for n in formula.expressions[i].columns} for term in formula.terms]
+    used = list(map(formula.reads, formula.terms))
     if shared := [name for name in formula.predictors if sum(name in own for own in used) > 1]:
         warn(
             f"As in statsmodels, get_margeff moves each term alone, though {listing(shared)} is in "

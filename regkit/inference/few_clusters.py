@@ -49,7 +49,7 @@ def with_effective_clusters(fit: AnyFit, work: float = np.inf) -> AnyFit:
     covariance = fit.covariance
     if covariance is None or covariance.kind != "cluster" or not is_projection(fit):
         return fit
-    groups = covariance.settings["groups"]
+    groups = covariance.groups
     with suppress(RegkitError):  # saved, on Dask or since edited: the plain count has to do
         if len(groups) == 1 and fit.source.in_memory("").count * len(fit.params) ** 2 <= work:
             fit.source.verify()
@@ -61,7 +61,7 @@ def few_clusters(fit: Fit) -> Finding | None:
     covariance = fit.covariance
     if covariance is None or covariance.kind != "cluster" or not covariance.clusters:
         return None
-    count, groups = covariance.clusters, covariance.settings.get("groups", ())
+    count, groups = covariance.clusters, covariance.groups
     slopes = np.flatnonzero((fit.owners >= 0) & (coefficient_errors(fit) > 0))
     if not len(slopes):
         return None

@@ -78,10 +78,7 @@ class Grid:
         fit, formula, found = self.fit, self.fit.design.formula, {}
         if fit.sampling is not None and not np.isnan(fit.one_index.params).any():
             return {}
-        terms = [
-            {name for i in term for name in formula.expressions[i].columns}
-            for term in formula.terms
-        ]
+        terms = list(map(formula.reads, formula.terms))
         for (outer, inner), seen in observed_pairs(
             fit.sample("This"), list(itertools.permutations(names, 2))
         ).items():
@@ -114,7 +111,7 @@ class Grid:
         return columns, averaging @ (np.zeros(rows.count) + rows.offset) + fit.predictor.origin
 
     def _varying(self, variables: Sequence[int]) -> tuple[str, ...]:
-        names = {name for i in variables for name in self.fit.design.formula.expressions[i].columns}
+        names = self.fit.design.formula.reads(variables)
         while (
             linked := {name for pair in self.nests if names.intersection(pair) for name in pair}
             - names

@@ -26,8 +26,7 @@ def stepwise(
 ) -> Fit:
     formula = sample.design.formula
     every, containing = range(len(formula.terms)), formula.containing
-    margins = [{t for t in every if term in containing[t]} for term in every]
-    kept = frozenset(keep).union(*(margins[term] for term in keep))
+    kept = frozenset(formula.with_margins(keep))
     most = len(every) if max_terms is None else max_terms
     if len(kept) > most:
         raise RegkitError(f"keep and its margins are {len(kept)} terms, more than max_terms.")
@@ -53,7 +52,7 @@ def stepwise(
             now, df = judged(terms)[:2]
             drops = [t for t in sorted(terms - kept) if terms.isdisjoint(containing[t])]
             drops = [t for t in drops if terms != {t} or formula.intercept or formula.absorbed]
-            adds = [t for t in every if t not in terms and margins[t] <= terms]
+            adds = [t for t in every if t not in terms and terms.issuperset(formula.margins[t])]
             moves = drops * (direction != "forward")
             useless = [t for t in moves if judged(terms - {t})[1] == df]
             moves += adds * (direction != "backward" and len(terms) < most)

@@ -34,7 +34,7 @@ class Wild(NamedTuple):
 
 def own_clusters(fit: Fit) -> str | None:
     """The column that the covariance clusters by."""
-    groups = fit.covariance.settings.get("groups", ()) if fit.covariance else ()
+    groups = fit.covariance.groups if fit.covariance else ()
     if len(groups) > 1:
         raise RegkitError(
             f"The errors are clustered by {listing(groups)}, and a bootstrap resamples one "
@@ -74,7 +74,12 @@ def _in_order(found: GroupSums) -> Any:
 
 
 def wild_test(
-    fit: Fit, hypothesis: Hypothesis, groups: Any, reps: int, seed: int | None, weights: Any
+    fit: Fit,
+    hypothesis: Hypothesis,
+    groups: object,
+    reps: int,
+    seed: int | None,
+    weights: Any,
 ) -> Wild:
     refuse_after_search(fit, "wild_test")
     check_count("reps", reps, 1)

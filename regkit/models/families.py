@@ -1,5 +1,6 @@
 """The settings that every model with a family shares, and how they change what is read."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -32,7 +33,7 @@ _ROWS_INSPECTED = 1000  # for the type of the response
 _POWERS = {1: "identity", -1: "inverse", -2: "inverse_squared", 0.5: "sqrt"}
 
 
-def _known(name: object, known: dict[str, Any]) -> object:
+def _known(name: object, known: Mapping[str, object]) -> object:
     """A name however it is spaced or capitalised; an object goes by its class."""
     text = name if isinstance(name, str) else getattr(name, "__name__", type(name).__name__)
     folded = {key.replace("_", ""): key for key in known}

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from regkit.arrays import Array
 from regkit.data.arguments import Frame, PerRow
@@ -21,7 +22,7 @@ from regkit.sample.folds import fold_rule
 from regkit.sample.protocol import Sample
 
 
-def _penalties(name: str, given: Any) -> Array | None:
+def _penalties(name: str, given: ArrayLike | None) -> Array | None:
     if given is None:
         return None
     values = np.ravel(given)
@@ -47,11 +48,11 @@ class Penalised(WithFamily):
         data: Frame,
         *,
         family: object = "gaussian",
-        lam: Any = None,
-        alpha: Any = None,
+        lam: ArrayLike | None = None,
+        alpha: ArrayLike | None = None,
         standardize: bool = True,
         unpenalized: str | Sequence[str] = (),
-        cv: Any = None,
+        cv: int | PerRow | None = None,
         seed: int | None = None,
         groups: PerRow | None = None,
         time: PerRow | None = None,

@@ -142,7 +142,7 @@ def _effects(fit: Fit) -> set[str]:
 def _errors(fit: Fit) -> str:
     if fit.covariance is None:
         return "none"
-    kind, groups = fit.covariance.kind, " and ".join(fit.covariance.settings.get("groups", ()))
+    kind, groups = fit.covariance.kind, " and ".join(fit.covariance.groups)
     return {"nonrobust": "classical", "cluster": f"by {groups}", "CR2": f"CR2 by {groups}"}.get(
         kind, kind
     )

@@ -252,7 +252,9 @@ class Result:
         """
         return validation.score(self._fit, data, weights)
 
-    def refit(self, formula: str | None = None, *, drop: Any = (), dummy: Any = ()) -> "Result":
+    def refit(
+        self, formula: str | None = None, *, drop: object = (), dummy: object = ()
+    ) -> "Result":
         """Fit again with the same estimator, data and covariance, but with changes.
 
         Parameters
@@ -305,7 +307,7 @@ class Result:
         how = model._read(), model._estimated, model._is_least_squares
         return Bootstrap(self._fit, bootstrap(self._fit, *how, reps, seed, groups), seed)
 
-    def without(self, rows: Any) -> Deletion:
+    def without(self, rows: object) -> Deletion:
         """Refit without some rows, and show what moved.
 
         Parameters

@@ -29,7 +29,7 @@ def event_study(
     by: str = "period",
     *,
     term: str | None = None,
-    start: Any = None,
+    start: object = None,
     alpha: float = 0.05,
 ) -> pd.DataFrame:
     """The effects in an event study, on the scale of the coefficients.
@@ -58,7 +58,7 @@ def event_study(
     return EventStudy(self._verified, term, start).table(by, alpha)
 
 
-def pretrend_test(self: Any, *, term: str | None = None, start: Any = None) -> FTest:
+def pretrend_test(self: Any, *, term: str | None = None, start: object = None) -> FTest:
     """The joint test that the effects before treatment are zero, under the fit's covariance.
 
     Parameters
@@ -128,7 +128,7 @@ def plot_forecast(
     self: Any,
     new: Frame,
     *,
-    unit: Any = None,
+    unit: object = None,
     alpha: float = 0.05,
     weights: PerRow | None = None,
     ax: "Axes | None" = None,

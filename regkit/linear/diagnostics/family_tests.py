@@ -39,8 +39,7 @@ class Calibration(NamedTuple):
 
 def cluster_sums(fit: Fit, scores: Array) -> Array | None:
     """The rows' scores summed within the fit's first kind of cluster, if it has any."""
-    groups = fit.inference()[1].settings.get("groups")
-    if not groups:
+    if not (groups := fit.inference()[1].groups):
         return None
     codes, levels = group_codes(fit.rows, groups[0], "cluster label")
     return level_sums(Dummies(0, len(levels), codes), scores)

@@ -35,7 +35,7 @@ from regkit.linear.diagnostics.influence import Influence, largest
 from regkit.sample.time import RepeatedTime, run_labels, timeline
 
 
-def _pairs(fit: LinearFit, time: Any, group: Any) -> tuple[Array, Array]:
+def _pairs(fit: LinearFit, time: object, group: object) -> tuple[Array, Array]:
     """Each row that directly follows another, and that other row."""
     rows = fit.rows
     ordered = rows.table.times is not None or rows.table.panel is not None
@@ -59,7 +59,7 @@ def _pairs(fit: LinearFit, time: Any, group: Any) -> tuple[Array, Array]:
 
 
 class _Examination:
-    def __init__(self, fit: LinearFit, time: Any, group: Any) -> None:
+    def __init__(self, fit: LinearFit, time: object, group: object) -> None:
         self.fit, self.formula, self.time, self.group = fit, fit.design.formula, time, group
         self.robust = fit.inference("diagnostic tests")[1].kind
         rows = fit.source.in_memory("diagnose")
@@ -211,7 +211,7 @@ class _Examination:
             remedies = self._log_remedy() + self._resistant("huber") * bool(self.kurtosis > 1)
             remedies = remedies or ["result.plot()"]
             in_order = self.fit.correlated or self.robust in ("HAC", "DK") or self.formula.shifts
-            two_way = len(self.fit.inference()[1].settings.get("groups", ())) > 1
+            two_way = len(self.fit.inference()[1].groups) > 1
             if not (in_order or two_way):
                 remedies.append("result.bootstrap()  # intervals that assume no shape")
             yield Finding("non_normality", text, remedies)
@@ -249,9 +249,7 @@ class _Examination:
 
     def collinearity(self) -> Iterator[Finding]:
         # A variable overlaps with its own powers and interactions by design.
-        columns = [
-            {n for i in t for n in self.formula.expressions[i].columns} for t in self.formula.terms
-        ]
+        columns = list(map(self.formula.reads, self.formula.terms))
         uses = Counter(name for names in columns for name in names)
         own = self.inflation[[all(uses[name] == 1 for name in names) for names in columns]]
         if len(high := own[own > 10].sort_values(ascending=False)):
@@ -276,7 +274,7 @@ class _Examination:
             yield Finding("collinearity", text, remedies)
 
 
-def examine(fit: LinearFit, time: Any, group: Any) -> Checks:
+def examine(fit: LinearFit, time: object, group: object) -> Checks:
     it = _Examination(fit, time, group)
     kinds = (
         it.non_linearity,

@@ -74,8 +74,7 @@ class Serial:
 
     @property
     def is_biased(self) -> bool:
-        absorbed = self.fit.absorbed
-        return absorbed is not None and absorbed.rank > _MOST_BIAS * self.fit.nobs**0.5
+        return self.fit.absorbed_rank > _MOST_BIAS * self.fit.nobs**0.5
 
     def _check_unbiased(self) -> None:
         if self.is_biased:

@@ -55,12 +55,8 @@ class Space:
         self.x, self.y = factor.x / self.units, factor.y
         self.least = max(noise[-1], NEGLIGIBLE * float(np.linalg.norm(self.y))) ** 2
         self.columns = [own - first for own in design.term_columns]
-        self.containing = self.formula.containing
-        self.margins: list[list[int]] = [[] for _ in self.columns]
-        for term, larger in enumerate(self.containing):
-            for other in larger:
-                self.margins[other].append(term)
-        self.keep = {*keep, *(margin for term in keep for margin in self.margins[term])}
+        self.containing, self.margins = self.formula.containing, self.formula.margins
+        self.keep = self.formula.with_margins(keep)
 
     def most_terms(self, max_terms: int | None) -> int:
         if max_terms is not None and max_terms < len(self.keep):

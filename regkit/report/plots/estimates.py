@@ -1,7 +1,7 @@
 """Plots of what was estimated: coefficients, penalty paths and searches."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,6 +15,10 @@ from regkit.report.numbers import percent
 from regkit.report.plots import canvas
 from regkit.report.plots.canvas import COLOURS, DASHES
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.lines import Line2D
+
 _MOST_COEFFICIENTS = 100
 
 
@@ -24,9 +28,9 @@ def coefficients(
     keep: Names | None,
     drop: Names | None,
     alpha: float,
-    ax: Any,
+    ax: "Axes | None",
     labels: Mapping[str, str] | None = None,
-) -> Any:
+) -> "Axes":
     listed = Coefficients(fits)
     rows = listed.plotted(keep, drop, _MOST_COEFFICIENTS)
     ax = canvas.axes(ax, 1.4 + len(rows) * (0.16 + 0.1 * len(fits)))
@@ -52,7 +56,7 @@ def coefficients(
     return canvas.label(ax, f"Estimate{interval}", "")
 
 
-def _penalty_axis(ax: Any, penalty: Penalty) -> Any:
+def _penalty_axis(ax: "Axes", penalty: Penalty) -> "Line2D":
     positive = penalty.alphas[penalty.alphas > 0]
     if len(positive) < len(penalty.alphas):
         ax.set_xscale("symlog", linthresh=positive.min())
@@ -61,7 +65,7 @@ def _penalty_axis(ax: Any, penalty: Penalty) -> Any:
     return ax.axvline(penalty.alpha, color="black", linewidth=0.9, linestyle="--")
 
 
-def path(fit: Fit, standardising: Array, ax: Any) -> Any:
+def path(fit: Fit, standardising: Array, ax: "Axes | None") -> "Axes":
     assert fit.penalty is not None
     penalty, first, ax = fit.penalty, int(fit.design.formula.intercept), canvas.axes(ax)
     from matplotlib.collections import LineCollection
@@ -89,7 +93,7 @@ def path(fit: Fit, standardising: Array, ax: Any) -> Any:
     return canvas.label(ax, "alpha", "Standardised coefficient", f"{fit.method} path")
 
 
-def validation_curve(fit: Fit, ax: Any) -> Any:
+def validation_curve(fit: Fit, ax: Any) -> "Axes":
     penalty, ax = fit.penalty, canvas.axes(ax)
     assert penalty is not None and penalty.errors is not None
     mean, error = penalty.errors
@@ -107,7 +111,7 @@ def validation_curve(fit: Fit, ax: Any) -> Any:
     return canvas.label(ax, "alpha", f"Mean {loss}", f"{fit.method}: cross-validation")
 
 
-def search(fit: Fit, ax: Any) -> Any:
+def search(fit: Fit, ax: "Axes | None") -> "Axes":
     assert fit.search is not None
     trace, criterion, title = (
         fit.search.trace,

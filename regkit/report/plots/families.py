@@ -1,6 +1,6 @@
 """Plots that check a generalised linear model."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from regkit.linear.diagnostics.influence import largest
 from regkit.linear.diagnostics.working import GLMInfluence
 from regkit.report.plots import canvas, residuals
 from regkit.report.plots.canvas import COLOURS, GREY
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _NAMED, _MOST_BARS = 3, 25
 
@@ -30,7 +33,7 @@ def normal_residuals(fit: LikelihoodFit, seed: int) -> residuals.Residuals:
     return residuals.Residuals(index, errors, name, 1.0)
 
 
-def _calibration(ax: Any, fit: LikelihoodFit, index: Array) -> None:
+def _calibration(ax: "Axes", fit: LikelihoodFit, index: Array) -> None:
     groups = calibration(fit, fit.link.mean(index))
     margins = 2 * np.sqrt(groups.predicted * (1 - groups.predicted) / groups.sizes)
     band = ax.fill_between(

@@ -1,7 +1,7 @@
 """Plots of residuals."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import scipy  # it loads scipy.special on first use, which a bare fit never needs
@@ -17,6 +17,9 @@ from regkit.linear.diagnostics.influence import Influence, largest
 from regkit.report.plots import canvas
 from regkit.report.plots.canvas import COLOURS, GREY
 from regkit.sample.rows import Rows
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _NAMED = 3
 _MOST_BOXES = 40
@@ -59,17 +62,17 @@ def _residuals(fit: LinearFit) -> Array:
     return fit.source.in_memory("A plot of residuals").per_observation(fit.whitened_residuals())
 
 
-def scatter(ax: Any, fit: Fit, x: Array, y: Array, extreme: Array, trend: bool = True) -> None:
+def scatter(ax: "Axes", fit: Fit, x: Array, y: Array, extreme: Array, trend: bool = True) -> None:
     canvas.cloud(ax, x, y, trend)
     extreme = extreme[np.isfinite(x[extreme] + y[extreme])]
     canvas.name_points(ax, x[extreme], y[extreme], fit.rows.index[extreme])
 
 
-def zero_line(ax: Any) -> None:
+def zero_line(ax: "Axes") -> None:
     ax.axhline(0, **canvas.GUIDE)
 
 
-def quantiles(ax: Any, fit: Fit, values: Array, extreme: Array, name: str) -> None:
+def quantiles(ax: "Axes", fit: Fit, values: Array, extreme: Array, name: str) -> None:
     ordered = np.sort(values[~np.isnan(values)])
     count = len(ordered)
 
@@ -87,7 +90,7 @@ def quantiles(ax: Any, fit: Fit, values: Array, extreme: Array, name: str) -> No
     canvas.label(ax, "Normal quantile", name, "Normal Q-Q")
 
 
-def cook_contours(ax: Any, fit: Fit) -> None:
+def cook_contours(ax: "Axes", fit: Fit) -> None:
     right, (bottom, top) = ax.get_xlim()[1], ax.get_ylim()
     leverage = np.linspace(1e-3, 1, 200) * min(right, 0.999)
     for distance in (0.5, 1.0):
@@ -108,7 +111,7 @@ def cook_contours(ax: Any, fit: Fit) -> None:
                 )
 
 
-def against_leverage(ax: Any, fit: Fit, influence: Influence, name: str) -> None:
+def against_leverage(ax: "Axes", fit: Fit, influence: Influence, name: str) -> None:
     errors, moving = influence.resid_studentized, largest(influence.distances, _NAMED)
     scatter(ax, fit, influence.hat_matrix_diag, errors, moving, trend=False)
     cook_contours(ax, fit)
@@ -149,7 +152,7 @@ def panels_of(fit: Fit, found: Residuals, ax: Any, influence: Influence | None =
     return first.figure
 
 
-def _boxes(ax: Any, codes: Array, levels: list[Any], errors: Array) -> None:
+def _boxes(ax: "Axes", codes: Array, levels: list[Any], errors: Array) -> None:
     groups = np.split(errors[np.argsort(codes, kind="stable")], np.bincount(codes).cumsum()[:-1])
     names = ("whislo", "q1", "med", "q3", "whishi")
     boxes = [dict(zip(names, np.quantile(group, [0, 0.25, 0.5, 0.75, 1]))) for group in groups]
@@ -170,11 +173,11 @@ def _boxes(ax: Any, codes: Array, levels: list[Any], errors: Array) -> None:
     )
 
 
-def against(fit: LinearFit, name: str | None, ax: Any) -> Any:
+def against(fit: LinearFit, name: str | None, ax: "Axes | None") -> "Axes":
     return against_of(fit, _of_least_squares(fit), name, ax)
 
 
-def against_of(fit: Fit, found: Residuals, name: str | None, ax: Any) -> Any:
+def against_of(fit: Fit, found: Residuals, name: str | None, ax: "Axes | None") -> "Axes":
     rows, errors = fit.rows, found.errors
     column = None if name is None else rows.table.column(name)
     ax, extreme = canvas.axes(ax), largest(errors, _NAMED)
@@ -202,7 +205,7 @@ def against_of(fit: Fit, found: Residuals, name: str | None, ax: Any) -> Any:
     return canvas.label(ax, name or "Row", found.name, f"Residuals against {name or 'row order'}")
 
 
-def added_variable(fit: LinearFit, name: str, ax: Any) -> Any:
+def added_variable(fit: LinearFit, name: str, ax: "Axes | None") -> "Axes":
     triangle, names = fit.root, fit.design.names
     check_coefficient(name, names)
     slope, loading = fit.params[names.index(name)], triangle.loadings[names.index(name)]
