@@ -143,10 +143,6 @@ class BinomialFamily(Family):
     def variance(self, mean: Array) -> Array:
         return mean * (1 - mean)
 
-    def deviance(self, y: Array, mean: Array) -> Array:
-        fitted = scipy.special.xlogy(y, mean) + scipy.special.xlog1py(1 - y, -mean)
-        return 2 * (_y_log_y(y) + _y_log_y(1 - y) - fitted)
-
     def saturated(self, y: Array, size: Array | float) -> Array:
         if not np.ndim(size):
             return np.zeros(len(y))

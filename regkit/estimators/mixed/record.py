@@ -49,10 +49,6 @@ class MixedFit(Fit):
     predicts_observations, headline = True, ("rsquared_marginal", "rsquared_conditional", "icc")
 
     @property
-    def kind(self) -> object:
-        return MixedFit
-
-    @property
     def for_ranking(self) -> Fit:
         """A restricted likelihood is that of other data for each fixed part."""
         return self.unrestricted(self) if self.reml else self
