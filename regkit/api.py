@@ -154,7 +154,7 @@ def cross_validate(
         For shuffling rows into folds; 0 by default.
     groups, time : str, Series or array, optional
         Keep each group within one fold, or train only on earlier times. The latter is the
-        default for a model that was given ``time=``, unless there is a `seed`.
+        default for a model that has ``time=`` or an index of times, unless there is a `seed`.
 
     Returns
     -------

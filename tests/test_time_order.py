@@ -2,10 +2,12 @@
 
 import tracemalloc
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
+from sklearn.model_selection import TimeSeriesSplit
 from support import close, quietly, refuses
 
 import regkit as rk
@@ -95,3 +97,41 @@ def test_diagnose_does_not_assume_time_order(wages, panel):
         with quietly():
             remedies = autocorrelation(rk.OLS(formula, panel).fit()).remedies
         assert "'cluster', groups='nr'" in remedies[0] and "HAC" not in str(remedies)
+
+
+def trending(count=60):
+    random = np.random.default_rng(0)
+    x = random.normal(size=count)
+    return pd.DataFrame({"x": x, "y": x + random.normal(size=count).cumsum(), "t": range(count)})
+
+
+@pytest.mark.parametrize("name", [None, "day", "x"])
+@pytest.mark.parametrize("make", [pd.date_range, pd.period_range])
+def test_a_date_index_orders_the_folds(make, name):
+    plain = trending()
+    data = plain.set_axis(make("2020-01-01", periods=60, freq="D", name=name)).sort_values("y")
+    errors = []
+    for train, test in TimeSeriesSplit(4).split(plain):
+        line = np.polyfit(plain.x[train], plain.y[train], 1)
+        errors.extend(plain.y[test] - np.polyval(line, plain.x[test]))
+    close(rk.cross_validate(rk.OLS("y ~ x", data), 4).rmse, np.mean(np.square(errors)) ** 0.5)
+    tuned, told = rk.Lasso("y ~ x", data, cv=4), rk.Lasso("y ~ x", plain, cv=4, time="t")
+    with quietly():
+        close(tuned.fit().params, told.fit().params)
+        close(rk.cross_validate(tuned, 3).rmse, rk.cross_validate(told, 3).rmse)
+    assert "shuffled" in str(rk.cross_validate(rk.OLS("y ~ x", data), seed=0))
+
+
+def test_a_short_panel_has_a_fold_for_each_later_time():
+    data = trending().eval("firm = t // 5").eval("year = 2000 + t % 5")
+    found = rk.cross_validate(rk.OLS("y ~ x", data.set_index(["firm", "year"])))
+    close(found.rmse, rk.cross_validate(rk.OLS("y ~ x", data), 4, time="year").rmse)
+    with refuses("three times or more.*seed=0"):
+        rk.Ridge("y ~ x", data.query("year < 2002").set_index(["firm", "year"])).fit()
+
+
+def test_dates_on_dask_are_not_shuffled_unasked():
+    lazy = dd.from_pandas(trending().set_axis(pd.date_range("2020-01-01", periods=60)), 2)
+    with refuses("index holds times.*seed=0"):
+        rk.cross_validate(rk.OLS("y ~ x", lazy))
+    assert "shuffled" in str(rk.cross_validate(rk.OLS("y ~ x", lazy), seed=0))

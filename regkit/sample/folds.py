@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from regkit.arrays import Array
-from regkit.data.columns import narrowed, plain_levels, sort_order
+from regkit.data.calendar import time_level
+from regkit.data.columns import Column, narrowed, plain_levels, sort_order
 from regkit.data.table import Table
 from regkit.errors import RegkitError, check_count, collected, counted
 from regkit.formula.facts import PREDICT
@@ -22,7 +23,8 @@ from regkit.sample.protocol import Sample
 from regkit.sample.rows import Rows, shuffled_folds
 from regkit.sample.time import moments_in_time
 
-_FOLD = "(fold)"
+_FOLD, _INDEX = "(fold)", "(index)"
+_SHUFFLE = "If later rows may train for earlier ones, seed=0 shuffles them."
 _MOST_WARNINGS = 5
 
 
@@ -34,6 +36,7 @@ class FoldRule:
     seed: int | None = None
     groups: str | None = None
     time: str | None = None
+    indexed: bool = False  # whether the time is the index's, which may have fewer than the folds
 
 
 def fold_rule(
@@ -62,7 +65,25 @@ def fold_rule(
         table, time = table.attach(time, f"{prefix}fold time")
     elif counts_folds and groups is None and seed is None:
         time = table.time
+        if time is None and (found := _time_of_index(table)):
+            return found[0], FoldRule(cv, time=found[1], indexed=True)
     return table, FoldRule(cv, seed, groups, time)
+
+
+def _time_of_index(table: Any) -> tuple[Table, str] | None:
+    """The table with its index's time as a column, and that one's name."""
+    if not isinstance(table, Table):
+        if time_level(table.frame._meta.index) is None:
+            return None
+        raise RegkitError(
+            "The index holds times, and folds in time order need the rows in memory. Call "
+            f".compute() on the Dask frame, or give cv as a column of labels. {_SHUFFLE}"
+        )
+    if (times := table.times) is None or len(times.coded.levels) < 2:
+        return None
+    if times.name in table.levels:
+        return table, times.name
+    return table.with_column(_INDEX, Column(_INDEX, times.series)), _INDEX
 
 
 def _labels(name: str, rows: Rows) -> set[Any]:
@@ -108,6 +129,13 @@ class Folds:
             times, ranks = np.unique(
                 moments_in_time(rows, rows.table.column(rule.time)), return_inverse=True
             )
+            if rule.indexed:
+                self.count = min(self.count, len(times) - 1)
+            if len(times) < 3:
+                raise RegkitError(
+                    f"Folds in the order of {rule.time} need three times or more, and there are "
+                    f"{len(times)}. Give groups, or cv as a column of labels. {_SHUFFLE}"
+                )
             self._check(len(times) - 1, f"times in {rule.time!r} after the first")
             size = len(times) // (self.count + 1)
             make = rows.as_column((self.count - (len(times) - 1 - ranks) // size).clip(0))
