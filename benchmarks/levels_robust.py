@@ -19,8 +19,13 @@ def _data(random, effect, rows, errors):
     elif errors == "clusters":
         x, e = np.array([x, e]) + random.normal(size=(2, 50))[:, firm]
     y = 1 + z + e + effect * 4 * x / rows**0.5
-    if errors == "bad leverage":
-        x[: rows // 10], y[: rows // 10] = x[: rows // 10] + 10, y[: rows // 10] + 30
+    bad = np.arange(rows) < rows // 10
+    if errors.startswith("bad leverage"):
+        x, y = x + 10 * bad, y + 30 * bad
+    if errors == "bad leverage near the plane":  # some fall on it, above as often as below
+        y, z = y + 8 * z, z * np.where(bad, -3, 1)
+    if errors == "leverage just above the plane":  # a bias, which no standard error mends
+        x, y = x + 10 * bad, y + 8 * bad
     return pd.DataFrame({"y": y, "x": x, "z": z, "firm": firm})
 
 
@@ -34,11 +39,12 @@ def _trial(model, options, rows, errors, random, effect):
 
 def designs():
     usual = ("normal", "heavy tails", "unequal spread", "clusters")
+    leverage = ("bad leverage", "bad leverage near the plane", "leverage just above the plane")
     models = {
         "QuantReg, q = 0.5": (rk.QuantReg, {"q": 0.5}, usual),
         "QuantReg, q = 0.9": (rk.QuantReg, {"q": 0.9}, usual),
         "RLM, Huber": (rk.RLM, {}, usual),
-        "RLM, bisquare": (partial(rk.RLM, loss="bisquare"), {}, ("normal", "bad leverage")),
+        "RLM, bisquare": (partial(rk.RLM, loss="bisquare"), {}, ("normal", *leverage)),
     }
     for name, (model, options, kinds) in models.items():
         for errors in kinds:

@@ -12,6 +12,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from reference.robust import data as simulated
+from scipy import stats
 from support import both_kinds, close, quietly, refuses, warns
 
 import regkit as rk
@@ -43,6 +44,8 @@ def alike(a, b, rtol=1e-8):
 def test_against_mass(data, loss, kind):
     expected = R[f"{loss} {kind}"]
     result = rk.RLM(FORMULA, data, loss=loss, weights="w" if kind == "weighted" else None).fit()
+    assert result.cov_type == ("nonrobust" if loss == "huber" else "jackknife")
+    result = result.get_robustcov_results("nonrobust")
     for name in ("params", "bse", "scale", "weights"):
         close(getattr(result, name), expected[name], 1e-8)
     close(result.augment()[".weight"], expected["weights"], 1e-8)
@@ -64,7 +67,8 @@ def test_bad_leverage_cannot_capture_the_bisquare(rows, far):
     assert rk.RLM(formula, spoiled).fit().params["x"] < 0.1
     assert (result.weights[bad] == 0).all()
     assert ((result.params - clean.params).abs() < clean.bse).all()
-    close(result.bse, clean.bse, 0.15)  # rejected rows lend no precision
+    # Rejected rows lend no precision.
+    close(result.get_robustcov_results("nonrobust").bse, clean.bse, 0.15)
     alike(result, MODELS["bisquare"](formula, spoiled[::-1]), 1e-6)
 
 
@@ -231,3 +235,32 @@ def test_diagnose_offers_both_in_code_that_runs(data):
     robust, median = (eval(code, {"rk": rk, "data": data}) for code in remedies[-2:])
     alike(robust, rk.RLM("y ~ x", data, **options).fit())
     alike(median, rk.QuantReg("y ~ x", data, **options).fit())
+
+
+def test_the_bisquares_errors_are_a_jackknife_of_one_step(data):
+    result = rk.RLM("spoiled ~ x + z + g", data, loss="bisquare").fit()
+    x, e = np.asarray(rk.OLS("spoiled ~ x + z + g", data).exog), result.resid.to_numpy()
+    u = np.minimum((e / result.scale / 4.685) ** 2, 1)
+    weights, bends = (1 - u) ** 2, (1 - u) * (1 - 5 * u)
+    leverage = np.square(np.linalg.qr(x * weights[:, None] ** 0.5)[0]).sum(axis=1)
+    moves = np.linalg.solve(x.T * bends @ x, x.T * weights * e / (1 - leverage))
+    close(result.cov_params(), moves @ moves.T, 1e-6)
+
+
+def test_leverage_points_near_the_plane_keep_the_level():
+    random, bad, pvalues = np.random.default_rng(0), np.arange(100) < 10, []
+    for _ in range(100):
+        x, z, e = random.normal(size=(3, 100))
+        data = {"x": x + 10 * bad, "z": z * np.where(bad, -3, 1), "y": 9 * z + e + 30 * bad}
+        result = rk.RLM("y ~ x + z", data, loss="bisquare").fit()
+        pvalues.append(
+            [r.pvalues["x"] for r in (result, result.get_robustcov_results("nonrobust"))]
+        )
+    default, classical = np.mean(np.less(pvalues, 0.05), axis=0)
+    assert default <= 0.1 and classical >= 0.2
+
+
+def test_the_bisquares_df_count_a_levels_own_rows():
+    data = pd.DataFrame({"g": np.arange(400) // 10, "y": np.tile([0.0, 2.0], 200)})
+    result = rk.RLM("y ~ 0 + C(g)", data, loss="bisquare").fit()
+    close(result.pvalues, 2 * stats.t.sf(result.tvalues.abs(), 10))  # ten equal shares

@@ -102,7 +102,8 @@ class RLM(Estimator):
         As for `OLS`, but without absorbed effects.
     loss : {"huber", "bisquare"}
         Huber's loss bounds the pull of wild responses. The bisquare gives them none, and starts
-        from an S-estimate, so it also withstands rows whose predictors are wild.
+        from an S-estimate, so it also withstands rows whose predictors are wild. Its default
+        errors, ``cov_type="jackknife"``, allow for such rows that lie too near to be rejected.
     **options
         As for `Estimator`. `weights` are precisions: they scale the residuals before the loss.
 

@@ -1,4 +1,4 @@
-"""Robust regression on a sample, and its errors as MASS's summary gives them."""
+"""Robust regression on a sample, and its classical errors as MASS's summary gives them."""
 
 import math
 from dataclasses import dataclass, replace
@@ -14,9 +14,10 @@ from regkit.estimators.bread import FLAT, RAW_SUFFICES, Basis, OwnBread
 from regkit.estimators.least_squares import refuse_absorbed
 from regkit.estimators.robust import start
 from regkit.estimators.robust.descent import CONVERGED, Point, median_scale, settle, sums
+from regkit.estimators.robust.jackknife import jackknife_meat
 from regkit.estimators.robust.losses import Bisquare, Huber, Loss
 from regkit.estimators.robust.passes import Held, Piece, Streamed, Subsample, subsample
-from regkit.fit import Fit, SpannedFit
+from regkit.fit import Covariance, Fit, SpannedFit
 from regkit.linalg.block import Block
 from regkit.linalg.factor import ROUNDING, Triangle, squared_norms
 from regkit.sample.medians import median
@@ -59,6 +60,14 @@ class RobustSampling(OwnBread):
             "Some coefficients rest only on rows that the loss treats as outliers, so their "
             "robust errors are NaN. Merge small levels."
         )
+
+
+@dataclass(frozen=True, eq=False)
+class BisquareSampling(RobustSampling):
+    own = ("jackknife",)
+
+    def own_covariance(self, fit: Fit, kind: str) -> Covariance:
+        return self.sandwich(fit, jackknife_meat(fit))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -268,7 +277,7 @@ def robust_regression(sample: Sample, loss: Loss) -> RobustFit:
             )
         warnings += ties
     params[root.aliased] = np.nan
-    sampling = RobustSampling(
+    sampling = (RobustSampling if isinstance(loss, Huber) else BisquareSampling)(
         root.centred_on(predictor.shifted, params), dispersion, np.append(-predictor.shifted, 1.0),
         curvature=curvature,
     )  # fmt: skip
