@@ -168,3 +168,14 @@ def test_refusals(data):
         rk.QuantReg("y ~ x | g", data).fit()
     with refuses("Use 'HC1' or 'cluster'"):
         rk.QuantReg(FORMULA, data).fit(0.53, cov_type="HC3")
+
+
+def test_a_clustered_tail_keeps_its_level():
+    random, firm, pvalues = np.random.default_rng(0), np.arange(100) % 50, []
+    for _ in range(400):
+        x, y = random.normal(size=(2, 100)) + random.normal(size=(2, 50))[:, firm]
+        with quietly():
+            model = rk.QuantReg("y ~ x + z", {"x": x, "y": y, "z": random.normal(size=100)})
+            result = model.fit(0.9, cov_type="cluster", cov_kwds={"groups": firm})
+        pvalues.append(result.pvalues["x"])
+    assert 0.02 < np.mean(np.less(pvalues, 0.05)) < 0.07

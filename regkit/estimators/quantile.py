@@ -16,6 +16,7 @@ from regkit.fit import Covariance, Fit, SpannedFit
 from regkit.linalg import quantile
 from regkit.linalg.block import Block
 from regkit.linalg.factor import Triangle, squared_norms
+from regkit.linalg.reference import FixedDf
 from regkit.linalg.simplex import ROUNDING, Programme, Vertex
 from regkit.runtime import cached_property
 from regkit.sample.medians import median, quantiles
@@ -193,6 +194,14 @@ def hall_sheather(q: float, count: int) -> float:
     return width
 
 
+def clustered_df(q: float, count: int, clusters: int) -> float:
+    """Satterthwaite's, for the product of two estimates. The meat rests on the clusters that are
+    expected to have a row beyond the quantile. The sparsity is a spacing of the ``2 h n`` rows
+    between the two fits, so its square has ``h n`` degrees of freedom."""
+    beyond = clusters * (1 - max(q, 1 - q) ** (count / clusters))
+    return max(1 / (1 / max(beyond - 1, 1) + 1 / (hall_sheather(q, count) * count)), 1.0)
+
+
 def _local_densities(solved: Solved, q: float) -> Array:
     """Each row's density at the quantile, from how far apart the fits on either side of it are.
     It is zero where they meet or cross."""
@@ -287,8 +296,12 @@ class QuantileSampling(OwnBread):
         return self._curvature(fit, "nid")  # quantreg's kernel is too wide for small samples
 
     def sandwich(self, fit: Fit, meat: Covariance) -> Covariance:
+        assert isinstance(fit, QuantileFit)
         found = super().sandwich(fit, meat)
-        return replace(found, description=f"{found.description}; local sparsity")
+        found = replace(found, description=f"{found.description}; local sparsity")
+        if meat.clusters is None:
+            return found
+        return replace(found, reference=FixedDf(clustered_df(fit.q, fit.nobs, meat.clusters)))
 
     def own_covariance(self, fit: Fit, kind: str) -> Covariance:
         (solved, q), rows, rank = self._solved(fit), fit.rows, self.root.rank
