@@ -305,3 +305,11 @@ def test_the_higher_of_two_peaks_is_found():
     curve = np.array([llf(ratio) for ratio in [0, *np.geomspace(1e-3, 100, 100)]])
     assert curve[0] > curve[1] and curve.max() > curve[0] + 0.5
     close(rk.MixedLM("y ~ (1 | g)", data).fit(reml=False).llf, curve.max(), 0, 0.01)
+
+
+def test_joint_df_follow_the_coding_as_lmertests_do():
+    saved = json.loads((Path(__file__).parent / "reference" / "mixed_codings.json").read_text())
+    assert np.ptp([tests[1][0] for tests in saved["tests"].values()]) > 0.5
+    for term, expected in saved["tests"].items():
+        result = rk.MixedLM(f"y ~ {term} + x + (1 | u)", saved["data"]).fit()
+        close([result.anova(kind).iloc[0, 1:3] for kind in (1, 2)], expected, DIGITS)

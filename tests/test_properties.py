@@ -120,7 +120,7 @@ def by_row(values, s):
 
 def term_tests(result, s):
     table = result.anova()
-    if hasattr(result, "cov_re"):  # as in lmerTest, a joint test's df depend on the contrasts
+    if hasattr(result, "cov_re"):  # as in lmerTest (see test_mixed), joint df depend on contrasts
         table.loc[table.df > 1, ["df_denom", "PR(>F)"]] = np.nan
     return np.sort(table.to_numpy(), axis=0)
 
