@@ -1,7 +1,8 @@
 """Simulated designs for the level of least squares' default tests and intervals.
 
-No method's constants were chosen on these, but for the AR(1) at 0.85. Errors are skewed, except in
-predictions, and the dynamics and variance functions are not the ones that the methods work with.
+No method's constants were chosen on these, but for the AR(1) at 0.85 and the predictions other than
+the V. Errors are skewed, except in predictions, and the dynamics and variance functions are not the
+ones that the methods work with.
 """
 
 from functools import partial
@@ -132,15 +133,15 @@ def pairs(random, effect):
     return (rk.OLS("y ~ x + C(g)", data).fit().pairwise("g")["p_value"] < 0.05).any()
 
 
-def predicted(spread, kind, random, effect):
+def predicted(spread, kind, rows, random, effect):
     """Whether new observations in the noisiest fifth fall outside their intervals."""
     if effect:
         return None
-    data = independent(random, 600)
+    data = independent(random, rows + 200)
     data["sd"] = spread(data)
-    data["y"] = data["x"] + data["sd"] * random.normal(size=600)
-    new = data[400:].nlargest(40, "sd")
-    result = rk.OLS("y ~ x + z + C(g)", data[:400]).fit(cov_type=kind)
+    data["y"] = data["x"] + data["sd"] * random.normal(size=len(data))
+    new = data[rows:].nlargest(40, "sd")
+    result = rk.OLS("y ~ x + z + C(g)", data[:rows]).fit(cov_type=kind)
     low, high = result.get_prediction(new).conf_int(obs=True).T
     return (new["y"] < low) | (new["y"] > high)
 
@@ -164,5 +165,8 @@ def designs():
         ("HC3, variance grows with z", lambda d: np.sqrt(0.2 + d["z"]), "HC3"),
         ("HC3, a step in x", lambda d: 1 + 1.5 * (d["x"] > 0.9), "HC3"),
         ("HC3, a hump in x times a group", hump, "HC3"),
+        ("HC3, a V in x", lambda d: 0.4 + np.abs(d["x"] + 0.3), "HC3"),
     ):
-        yield f"New observation, noisiest fifth: {label}", partial(predicted, spread, kind)
+        for rows in (60, 400):
+            name = f"New observation, noisiest fifth: {label}, {rows} rows"
+            yield name, partial(predicted, spread, kind, rows)

@@ -438,6 +438,11 @@ class Fit(Record):
         """The variance of a new observation about its mean."""
         return math.nan
 
+    @property
+    def variance_doubt(self) -> float:
+        """The mean squared error of its logarithm, where it is estimated row by row."""
+        return 0.0
+
     def at_limits(self, rows: Rows, index: Array) -> Array:
         """The rows' index, with infinity in place of NaN where a diverging estimate decides it."""
         return index

@@ -265,8 +265,11 @@ def test_a_class_that_one_level_lacks(level, absent):
     lost = np.zeros((4, 3), dtype=bool)
     lost[np.ix_([0, 2, 3] if level == "a" else [3], [0, 1, 2] if absent == 0 else [1])] = True
     assert np.array_equal(result.params.isna().loc[["Intercept", "x", "g[T.b]", "g[T.c]"]], lost)
-    assert result.marginal_effects()[["estimate", "std_error"]].notna().all(axis=None)
-    assert result.adjusted_means("g").loc[(level, absent), "estimate"] == 0
+    with warns("standard error.*is NaN: separation"):
+        effects, means = result.marginal_effects(), result.adjusted_means("g")
+    at_limit = [level in name[2:] and outcome == absent for name, outcome in effects.index]
+    assert effects["estimate"].notna().all() and effects["std_error"].isna().tolist() == at_limit
+    assert means.loc[(level, absent), "estimate"] == 0
 
 
 @links
@@ -314,8 +317,8 @@ def test_dask_saving_and_pickling(model, separated, tmp_path):
         lazy = model("y ~ x + g", dd.from_pandas(data, 3), levels=WORDS, weights="w").fit(
             **CLUSTERED
         )
+        close(*(each.marginal_effects().iloc[:, :2] for each in (lazy, result)), 1e-8, 1e-12)
     same(lazy, result)
-    close(lazy.marginal_effects().iloc[:, :2], result.marginal_effects().iloc[:, :2], 1e-8, 1e-12)
     frame = result.get_prediction().summary_frame()
     close(lazy.get_prediction().summary_frame().compute(), frame, 1e-8, 1e-12)
     close(lazy.resid.compute(), result.resid, 1e-8, 1e-12)

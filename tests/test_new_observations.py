@@ -102,3 +102,30 @@ def test_models_with_little_to_go_by(formula):
     result = rk.OLS(formula, data).fit()
     robust = result.get_robustcov_results("HC3").get_prediction(data).se_obs
     close(np.median(robust), np.median(result.get_prediction(data).se_obs), 0.1)
+
+
+@pytest.mark.parametrize("spread", ["exponential", "proportional", "V"])
+def test_few_rows_widen_the_intervals(spread):
+    random, found = np.random.default_rng(4), []
+    for _ in range(40):
+        result = rk.OLS("y ~ x + a + b", draw(random, 60, spread)).fit(cov_type="HC3")
+        new = draw(random, 1000, spread).nlargest(200, "sd")
+        low, high = result.get_prediction(new).conf_int(obs=True).T
+        found.append(((new.y < low) | (new.y > high)).mean())
+    assert 0.025 < np.mean(found) < 0.08
+
+
+def test_many_idle_columns_hardly_widen_the_intervals():
+    data = pd.DataFrame(np.random.default_rng(0).normal(size=(600, 31))).add_prefix("x")
+    result = rk.OLS("x0 ~ .", data).fit()
+    robust, classical = (
+        np.diff(each.get_prediction().conf_int(obs=True)).mean()
+        for each in (result.get_robustcov_results("HC3"), result)
+    )
+    close(robust, classical, 0.1)
+
+
+def test_intervals_under_absorbed_effects_follow_the_variance():
+    data = draw(np.random.default_rng(1), 8000, "exponential")
+    result, a = rk.OLS("y ~ x + a | g", data).fit(cov_type="HC1"), np.array([-1, 1.5])
+    close(result.get_prediction({"x": 2, "a": a, "g": "p"}).se_obs, np.exp(a / 2), 0.1)

@@ -110,7 +110,8 @@ def test_a_level_of_events(cases, tmp_path):
         assert result.get_robustcov_results().anova()["chi2"].isna().tolist() == [False, True]
     with refuses("no estimate to test"):
         result.t_test("g[T.c] = 0")
-    effects = result.marginal_effects()["estimate"]
+    with warns("standard error of 'g: c - a' is NaN"):
+        effects = result.marginal_effects()["estimate"]
     close(effects["x"], rest.marginal_effects("x")["estimate"].item() * 8 / 12)
     close(effects["g: c - a"], 1 - rest.predict(cases.assign(g="a")).mean())
     result.save(tmp_path / "m.json")
@@ -219,3 +220,44 @@ def test_a_term_that_separates_among_absorbed_effects():
         assert "none" in rk.stepwise(absorbed.formula, data, family="poisson").formula
     close(absorbed.anova(), dummies.anova()[:2], 1e-7)
     close(absorbed.aic, dummies.aic)
+
+
+def with_separated_level():
+    """Level 3 has only zeros, and never the last of three classes."""
+    data = simulated()
+    grade = np.random.default_rng(1).integers(0, 3, len(data))
+    free = data["g"] != 3
+    return data.assign(e=data["e"] * free * 1, grade=np.where(free, grade, grade % 2))
+
+
+@pytest.mark.parametrize("kind", [rk.Logit, rk.Probit, rk.Poisson])
+@pytest.mark.parametrize("lazy", [False, True])
+def test_effects_at_a_separated_level_have_no_error(kind, lazy):
+    data, formula = with_separated_level(), "e ~ x + C(g)"
+    rest = kind(formula, data[data["g"] != 3]).fit()
+    with quietly():
+        result = kind(formula, dd.from_pandas(data.sort_values("g"), 5) if lazy else data).fit()
+    with warns("standard error of 'g: 3 - 0' is NaN: separation"):
+        effects = result.marginal_effects()
+    assert effects["std_error"].isna().tolist() == [False, False, False, True]
+    assert effects["estimate"].notna().all()
+    close(effects.loc["x"][:2], rest.marginal_effects("x").iloc[0, :2] * rest.nobs / 400, 1e-6)
+    with quietly():
+        by = result.marginal_effects("x", by="g")["std_error"]
+        close(by, [*rest.marginal_effects("x", by="g")["std_error"], np.nan], 1e-6)
+        at = result.marginal_effects("x", at={"g": [0, 3]})["std_error"]
+        assert at.isna().tolist() == [False, True]
+        assert result.marginal_effects("x", by="g", test="joint")["p_value"].isna().all()
+        for table in (result.pairwise("g"), result.adjusted_means("g")):
+            assert table["std_error"].isna().tolist() == ["3" in str(n) for n in table.index]
+
+
+def test_a_class_that_is_ruled_out_has_no_error():
+    with quietly():
+        result = rk.MNLogit("grade ~ x + C(g)", with_separated_level()).fit()
+        means = result.adjusted_means("g")["std_error"]
+        effects = result.marginal_effects()["std_error"]
+        predicted = result.get_prediction({"x": 0, "g": [0, 3]}).se_mean
+    assert means.index[means.isna()].tolist() == [(3, 2)]
+    assert effects.index[effects.isna()].tolist() == [("g: 3 - 0", 2)]
+    assert np.isnan(np.asarray(predicted)).tolist() == [[False] * 3, [False, False, True]]

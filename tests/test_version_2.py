@@ -45,9 +45,13 @@ MODELS = {
     "iv": lambda d: rk.IV("y ~ x + [w ~ push + z]", d).fit(**BY_UNIT),
     "quantile": lambda d: rk.QuantReg("y ~ x + z", d).fit(q=0.31),
     "huber": lambda d: rk.RLM("y ~ x + g", d).fit(),
-    "bisquare": lambda d: rk.RLM("y ~ x + g", d, loss="bisquare").fit(),
+    "bisquare": lambda d: rk.RLM("y ~ x + g", d, loss="bisquare").fit(cov_type="nonrobust"),
+    "jackknife": lambda d: rk.RLM("y ~ x + g", d, loss="bisquare").fit(),
+    "hc1": lambda d: rk.OLS("y ~ x + z", d).fit(cov_type="HC1"),
     "mixed": lambda d: rk.MixedLM("y ~ x + g + (1 + z | unit) + (1 | t)", d).fit(),
 }
+# These files hold a variance function with coarser curves than a fresh fit's, and no doubt.
+COARSE_VARIANCES = {"hc3", "cr2", "hac", "driscoll_kraay"}
 QUESTIONS = {
     "tidy": lambda r, d: r.tidy(),
     "glance": lambda r, d: r.glance(),
@@ -66,7 +70,11 @@ def data():
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_a_saved_model_opens_whole(name):
+def test_a_saved_model_opens_whole(name, monkeypatch):
+    if name in COARSE_VARIANCES:
+        monkeypatch.setattr("regkit.linalg.log_variance._BINS", 8)
+        monkeypatch.setattr("regkit.linalg.log_variance._WAVES", 4)
+        monkeypatch.setattr("regkit.estimators.linear_fit.LinearFit.variance_doubt", 0.0)
     rows, answered = data(), 0
     with quietly():
         loaded, fresh = rk.load(FOLDER / f"{name}.json"), MODELS[name](rows)

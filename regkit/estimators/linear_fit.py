@@ -107,8 +107,6 @@ class LinearFit(SpannedFit):
         """Under a robust covariance, which does not take the variance to be the model's."""
         if self.saved_variances or isinstance(self.source, SavedRows) or not self.is_robust:
             return self.saved_variances
-        if self.absorbed and not logged_response(self.design):  # it has no robust intervals
-            return None
         return variance_function(self, weighted=True)
 
     def for_new_rows(self) -> Self:
@@ -137,6 +135,10 @@ class LinearFit(SpannedFit):
     def new_variance(self, rows: Rows, weights: object) -> Array | float:
         precisions = self.new_weights(rows, weights)
         return self.variances(self, rows, precisions) if self.variances else self.scale / precisions
+
+    @property
+    def variance_doubt(self) -> float:
+        return self.variances.doubt if self.variances else 0.0
 
     def spread(self, rows: Rows, weights: object) -> Array | float:
         """A new observation's standard deviation, as a multiple of the fit's."""

@@ -40,6 +40,7 @@ class VarianceFunction(Record):
     names: tuple[str, ...]
     curves: tuple[Array, ...]  # for each name, a row of knots and one of values
     bounds: tuple[float, float]
+    doubt: float = 0.0  # the mean squared error of the logarithm
 
     def __call__(self, fit: Any, rows: Rows, weights: Array | float) -> Array:
         logs = self.constant + rows.each(lambda _, block: block.times(self.linear), plain=True)
@@ -132,7 +133,7 @@ def variance_function(fit: Any, weighted: bool) -> VarianceFunction | None:
         if line := broken_line(values, counts):
             lines[name] = line
             blocks.append(np.column_stack([np.interp(values, line[0], w) for w in line[1].T]))
-    constant, slopes = fit_log_variance(blocks, squares, counts)
+    constant, slopes, doubt = fit_log_variance(blocks, squares, counts)
     logs = constant + sum(block @ own for block, own in zip(blocks, slopes))
     curves = {
         name: np.array([knots, waves @ own])
@@ -141,4 +142,4 @@ def variance_function(fit: Any, weighted: bool) -> VarianceFunction | None:
     }
     linear = basis @ (turn @ slopes[0]) / math.sqrt(max(turn.shape[1], 1))
     bounds = float(np.min(logs)), float(np.max(logs))
-    return VarianceFunction(constant, linear, tuple(curves), tuple(curves.values()), bounds)
+    return VarianceFunction(constant, linear, tuple(curves), tuple(curves.values()), bounds, doubt)

@@ -11,7 +11,7 @@ from regkit.errors import RegkitError
 from regkit.fit import Fit
 from regkit.formula.design import Design
 from regkit.formula.variables import Values
-from regkit.inference.prediction import disputed
+from regkit.inference.prediction import at_limit, disputed, is_separated
 from regkit.linalg.block import Block, Dummies, indicator_matrix
 from regkit.runtime import cached_property
 from regkit.sample.derivatives import derivatives, with_columns
@@ -137,10 +137,32 @@ class Sums:
         means = self._positive(index)
         return np.log(means), self.link.slope(index).reshape(*means.shape, -1) / means[:, :, None]
 
-    def _identified(self, rows: Rows) -> float:
-        """NaN where separation leaves the means of altered rows open."""
-        altered = rows is not self.fit.rows
-        return np.nan if altered and disputed(self.fit, rows.linear_index).any() else 1.0
+    def _identified(self, rows: Rows) -> Array | float:
+        """NaN where separation leaves the means of altered rows open, or else their errors."""
+        fit = self.fit
+        if rows is not fit.rows and disputed(fit, rows.linear_index).any():
+            return np.nan
+        if not is_separated(fit):
+            return 1.0
+        # A row that stays at its own limit leaves out about one row's share of the variance.
+        moved = at_limit(fit, rows.linear_index(fit.predictor)) & ~self._at_own_limit
+        factors = np.ones((len(self.counts), self.outcomes, self.length))
+        factors[self._counted(moved) > 0, 1:] = np.nan
+        return factors
+
+    @cached_property
+    def _at_own_limit(self) -> Array:
+        return at_limit(self.fit, self.fit.rows.linear_index(self.fit.predictor))
+
+    def _counted(self, marked: Array) -> Array:
+        """The marked observations, by group and outcome."""
+        groups = np.zeros(len(marked), dtype=np.intp) if self.groups is None else self.groups
+        coded = Dummies(0, len(self.counts), groups, self.rows.frequencies)
+        return indicator_matrix(coded) @ marked.astype(float)
+
+    def within_limits(self) -> Array:
+        """By group and outcome, the observations whose means separation leaves free."""
+        return self._counted(~self._at_own_limit)
 
     def mean(self, changes: Mapping[int, Values]) -> Array:
         rows = self._with(changes)
@@ -184,7 +206,7 @@ class Sums:
         first level serves, since the others have the same columns in other places."""
         design, length = self.fit.design, len(self.rows.table)
         count, alone = design.variables[i].size, stands_alone(design, [i])
-        if self.fit.rivals:
+        if self.fit.rivals or is_separated(self.fit):
             return np.array([self.mean({i: [np.full(length, code)]}) for code in range(count)])
         first, second = (np.array(raw_columns(design, i, code)) for code in (0, 1))
         places = first + np.arange(count)[:, None] * (second - first)

@@ -11,10 +11,12 @@ from regkit.arrays import TINY, Array
 from regkit.data.columns import DATE, DURATION, FLAG, NUMBER, kind_of
 from regkit.errors import RegkitError, listing, suggestion, warn
 from regkit.fit import Fit
+from regkit.inference.effect_scores import NEGLIGIBLE, WHY_UNMEASURED, EffectScores, effect_scores
 from regkit.inference.fixed_effects import equations_of, variance_by_effects
-from regkit.inference.prediction import null_direction
-from regkit.inference.wald import Estimates, combinations
+from regkit.inference.prediction import at_limit, null_direction
+from regkit.inference.wald import Estimates, combinations, covariance_of
 from regkit.linalg.factor import squared_norms
+from regkit.runtime import cached_property
 from regkit.sample.profiles import regressor_columns
 
 # Gradients of so many cells, with this share filled, are multiplied as a sparse matrix.
@@ -38,6 +40,12 @@ def estimated(fit: Fit, values: Array, gradients: Array, index: pd.Index) -> Est
         warn(
             f"The data cannot identify {listing(index[unknown])}, because of collinear columns, "
             "empty cells or separation; the estimate is NaN."
+        )
+    if (limiting := np.isnan(gradients).any(axis=1) & ~unknown).any():
+        warn(
+            f"The standard error of {listing(index[limiting])} is NaN: separation puts a mean in "
+            "it at its limit, which the data only bounds. Merge levels or, in a logit, use "
+            "firth=True."
         )
     values = np.where(unknown, np.nan, values)
     if gradients.size > _LARGE and np.count_nonzero(gradients) < _SPARSE * gradients.size:
@@ -67,13 +75,29 @@ class Quantities:
             raw = raw - by_effects @ np.concatenate(fit.sample("This").level_effects)
         gradients = fit.design.coding.columns(raw.reshape(len(raw) * width, -1))[:, :-1]
         gradients = fit.to_parameters(gradients.reshape(len(raw), width, gradients.shape[1]))
-        # A robust covariance cannot measure the effects' variance from their own few rows.
-        counted = by_effects.size and fit.covariance and fit.covariance.inner is None
+        counted = by_effects.size and fit.covariance
         return cls(fit, values, gradients, index, by_effects if counted else None)
 
-    def effect_covariance(self, rows: Array) -> Array | None:
-        """What the absorbed effects add to the covariance of some of the values."""
+    @cached_property
+    def scores(self) -> EffectScores | None:
+        return effect_scores(self.fit)
+
+    @cached_property
+    def on_effects(self) -> Array:
+        """Which values move with the absorbed effects by more than rounding."""
         if self.by_effects is None:
+            return np.zeros(len(self.values), dtype=bool)
+        own = self.fit.dispersion * squared_norms(self.gradients @ self.fit.root.basis)
+        return self._by_effects > NEGLIGIBLE * own
+
+    @cached_property
+    def _by_effects(self) -> Array:
+        assert self.by_effects is not None
+        return variance_by_effects(self.fit, self.by_effects).clip(0)
+
+    def effect_covariance(self, rows: Array) -> Array | None:
+        """What the absorbed effects add to the classical covariance of some of the values."""
+        if self.by_effects is None or not self.on_effects[rows].any():
             return None
         equations, own = equations_of(self.fit), self.by_effects[rows]
         solved = equations.effects(np.split(own.T, np.cumsum(equations.widths)[:-1]))
@@ -83,8 +107,21 @@ class Quantities:
         found = estimated(self.fit, self.values, self.gradients, self.index)
         if self.by_effects is None:
             return found
-        further = variance_by_effects(self.fit, self.by_effects).clip(0)
-        return replace(found, errors=np.sqrt(found.errors**2 + further))
+        if covariance_of(self.fit).inner is None:
+            return replace(found, errors=np.sqrt(found.errors**2 + self._by_effects))
+        fit, errors = self.fit, found.errors.copy()
+        rows = np.flatnonzero(self.on_effects & ~np.isnan(found.values))
+        errors[rows] = np.nan
+        if len(rows) and self.scores is not None:
+            parts = self.gradients[rows] @ fit.root.basis, self.by_effects[rows]
+            variances = self.scores.variances(fit, equations_of(fit), *parts, np.arange(len(rows)))
+            errors[rows] = np.sqrt(variances)
+        if len(lost := rows[np.isnan(errors[rows])]):
+            warn(
+                f"The standard error of {listing(self.index[lost])} is NaN: it rests on "
+                f"{WHY_UNMEASURED} Under a log link they cancel from method='eydx'."
+            )
+        return replace(found, errors=errors)
 
     def frame(self, alpha: float) -> pd.DataFrame:
         if self.fit.covariance is None:
@@ -97,6 +134,7 @@ def through_link(fit: Fit, index: Array, columns: Array) -> tuple[Array, Array]:
     shifted model columns that give each index."""
     count, width = len(index), fit.predictor.indexes
     slopes = fit.link.slope(index).reshape(count, -1, width)
+    slopes = np.where(at_limit(fit, index)[:, :, None], np.nan, slopes)
     gradients = slopes[:, :, :, None] * columns[:, None, None, :]
     return fit.link.mean(index).ravel(), fit.to_parameters(
         gradients.reshape(-1, *gradients.shape[2:])

@@ -11,7 +11,8 @@ from regkit.arrays import Array
 from regkit.errors import RegkitError, check_choice, warn
 from regkit.inference.adjusted import MOST_PAIRS, adjusted_frame
 from regkit.inference.delta import Quantities, with_outcomes
-from regkit.inference.wald import Joint, classical_test, joint_test
+from regkit.inference.fixed_effects import equations_of
+from regkit.inference.wald import Joint, classical_test, covariance_of, joint_test
 
 # Averages that agree to this share differ only by how their sums were rounded.
 _ROUNDING = 1e-10
@@ -27,7 +28,7 @@ def _less(values: Array, a: Array, b: Array) -> Array:
 def _joint(found: Quantities, rows: Array, unknown: Array) -> Joint:
     fit = found.fit
     if unknown[rows].any():
-        return Joint(math.nan, len(rows), math.nan, "the data cannot identify some effects")
+        return Joint(math.nan, len(rows), math.nan, "some effects have no estimate or no error")
     loadings = found.gradients[rows] @ fit.root.basis
     if (further := found.effect_covariance(rows)) is not None:
         spreads, axes = np.linalg.eigh(further / fit.dispersion)
@@ -40,7 +41,14 @@ def _joint(found: Quantities, rows: Array, unknown: Array) -> Joint:
     distances = (found.values[rows] / sizes) @ left[:, free] / spreads[free]
     if further is None and free.any():
         return joint_test(fit, right[free].T, distances)
-    return classical_test(fit, float(distances @ distances), len(distances))
+    if further is None or (covariance := covariance_of(fit)).inner is None:
+        return classical_test(fit, float(distances @ distances), len(distances))
+    assert found.scores is not None and found.by_effects is not None
+    turn = (left[:, free] / spreads[free]).T / sizes
+    parts = turn @ loadings[:, : fit.root.rank], turn @ found.by_effects[rows]
+    inner = found.scores.covariance(equations_of(fit), *parts)
+    own = replace(fit, covariance=replace(covariance, inner=inner, unmeasured=None))
+    return joint_test(own, np.eye(len(inner)), distances)
 
 
 def differences(effects: Quantities, test: str, adjust: str, alpha: float) -> pd.DataFrame:
@@ -79,7 +87,9 @@ def differences(effects: Quantities, test: str, adjust: str, alpha: float) -> pd
     )
     if test != "joint":
         return adjusted_frame(found, outcomes, (first, second), adjust, alpha)
-    unknown = np.isnan(found.estimates().values)
+    estimates = found.estimates()
+    unknown = np.isnan(estimates.values) | np.isnan(found.gradients).any(axis=1)
+    unknown |= found.on_effects & np.isnan(estimates.errors)
     tests = [_joint(found, rows, unknown) for rows in np.arange(len(a)).reshape(len(terms), -1)]
     for term, own in zip(terms, tests):
         if own.problem:

@@ -14,6 +14,7 @@ from regkit.linalg.absorption import Absorption
 from regkit.linalg.block import Block
 from regkit.linalg.equations import Equations
 from regkit.linalg.factor import squared_norms
+from regkit.linalg.links import Links
 from regkit.sample.rows import Rows
 
 # Effects of size 1 that cancel in the fitted rows do so this nearly in a row that those identify.
@@ -67,9 +68,9 @@ def with_effect_sums(fit: Fit) -> Fit:
         return fit
     if fit.inference()[1].inner is not None:
         warn(
-            "These intervals are NaN: each rests on absorbed effects, whose variance a robust "
-            "covariance cannot measure from a level's own few rows or clusters. Use "
-            "cov_type='nonrobust' or, for levels that span many, write them as C(...)."
+            "These intervals are NaN: each rests on absorbed effects, whose robust variance only "
+            "get_prediction measures, from the fitted rows and under HC0 to HC3 or 'cluster'. Use "
+            "cov_type='nonrobust' or, for levels that span many clusters, write them as C(...)."
         )
         return fit
     return fit if fit.absorbed.sums else fit.with_effect_sums()
@@ -82,16 +83,24 @@ def index_parts(
     block's loadings on the slopes, from what the effects leave of its columns."""
     effects, variance = fit.absorbed, np.full(rows.count, np.nan)
     assert effects is not None
-    if (sums := effects.sums) is None or fit.inference()[1].inner is not None:
+    if effects.sums is None or fit.inference()[1].inner is not None:
         return variance, lambda _, block: block.times(fit.to_basis)
-    links = rows.links(effects.keys, rows.places_among(effects.keys)[0], effects.trends)
-    equations = sums.equations((effects.rank, effects.exact_rank))
+    links, equations, of_slopes = index_terms(fit, rows)
     variance[known] = equations.variances(links.at(known))
+    return variance, of_slopes
+
+
+def index_terms(fit: Fit, rows: Rows) -> tuple[Links, Equations, Callable[[slice, Block], Array]]:
+    """The rows' levels, the equations of their effects, and what gives a block's loadings."""
+    effects = fit.absorbed
+    assert effects is not None and effects.sums is not None
+    sums = effects.sums
+    links = rows.links(effects.keys, rows.places_among(effects.keys)[0], effects.trends)
 
     def of_slopes(where: slice, block: Block) -> Array:
         return block.times(fit.to_basis) - links.times(sums.of_columns, where)
 
-    return variance, of_slopes
+    return links, sums.equations((effects.rank, effects.exact_rank)), of_slopes
 
 
 def index_variance(fit: Fit, rows: Rows, known: Array) -> Array:

@@ -25,7 +25,7 @@ from regkit.formula.variables import Evaluator
 from regkit.inference.averages import raw_columns
 from regkit.inference.distributions import t_critical
 from regkit.inference.fixed_effects import index_parts, with_effect_sums
-from regkit.inference.prediction import linear_predictor, new_rows
+from regkit.inference.prediction import linear_predictor, new_rows, with_doubt
 from regkit.inference.wald import own_reference, single_df, standard_errors
 from regkit.sample.derivatives import derivatives, is_analytic
 from regkit.sample.reader import with_defaults
@@ -313,6 +313,7 @@ def forecast(
     if own_reference(fit):  # Satterthwaite's, for the sum of the two variances
         share = variance / (variance + shocks)
         wide_df = 1 / (share**2 / df + (1 - share) ** 2 / fit.df_resid)
+    wide_df = with_doubt(wide_df, fit.variance_doubt)
     errors = np.sqrt([variance, variance + shocks])
     narrow, wide = t_critical(alpha, df) * errors[0], t_critical(alpha, wide_df) * errors[1]
     columns = {

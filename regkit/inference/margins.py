@@ -24,6 +24,7 @@ from regkit.inference.delta import (
     with_outcomes,
 )
 from regkit.inference.effect_plans import Effect, constant_column, contrast, effects_of
+from regkit.inference.prediction import is_separated
 from regkit.sample.groups import GroupSums
 from regkit.sample.labels import group_codes
 from regkit.sample.profiles import regressor_columns
@@ -31,11 +32,14 @@ from regkit.sample.rows import Rows
 
 Names = str | Sequence[str] | None
 Settings = Mapping[str, object] | None
+# With a smaller share of its rows within the limits of separation, an average has no error.
+_LEAST_FREE = 0.5
 
 
 @dataclass(frozen=True)
 class _Part:
-    """What some rows add: a line for each group, of its size and then the effects' sums."""
+    """What some rows add: a line for each group, of its size, the part of that within the limits
+    of separation for each outcome, and then the effects' sums."""
 
     sums: GroupSums
     orders: Sequence[Sequence[Level]]  # of the grouping columns that have their own
@@ -96,8 +100,11 @@ def _summed(
                     f"{math.prod(shape[:-1]):,} effects are too many for a model of this size. "
                     "Name fewer columns, groups or values."
                 )
-            lines = np.zeros((shape[0], 1 + math.prod(shape[1:])))
-            lines[:, 0], cells = sums.counts, lines[:, 1:].reshape(shape)
+            first = 1 + sums.outcomes
+            lines = np.zeros((shape[0], first + math.prod(shape[1:])))
+            lines[:, :first], cells = sums.counts[:, None], lines[:, first:].reshape(shape)
+            if is_separated(fit):
+                lines[:, 1:first] = sums.within_limits()
         for name, start in zip(effects, itertools.accumulate(labels.values(), initial=0)):
             try:
                 for effect in effects[name]:
@@ -195,7 +202,11 @@ def marginal_effects(
     if not kept:
         return Quantities(fit, np.zeros(0), np.zeros((0, len(fit.params))), index)
     lines[:, 1:] /= lines[:, :1].copy()
-    cells = lines[:, 1:].reshape(len(keys), len(settings), len(owned), -1).transpose(2, 1, 0, 3)
+    outcomes = max(len(fit.link.outcomes), 1)
+    cells = lines[:, 1 + outcomes :].reshape(len(keys), len(settings), len(owned), outcomes, -1)
+    limiting, outcome = np.nonzero(lines[:, 1 : 1 + outcomes] < _LEAST_FREE)
+    cells[limiting, :, :, outcome, 1:] = np.nan
+    cells = cells.swapaxes(0, 2)
     means = (cells[kept] if part.failed else cells).reshape(len(index), -1)
     raw = len(sample.shift) * fit.predictor.indexes
     return Quantities.of_raw(fit, means[:, 0], means[:, 1 : 1 + raw], index, means[:, 1 + raw :])

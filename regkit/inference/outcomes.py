@@ -4,7 +4,7 @@ import numpy as np
 
 from regkit.arrays import Array
 from regkit.fit import Fit
-from regkit.inference.prediction import linear_predictor
+from regkit.inference.prediction import at_limit, linear_predictor
 from regkit.inference.wald import standard_errors
 from regkit.linalg.block import Block
 from regkit.linalg.factor import squared_norms
@@ -55,4 +55,5 @@ def probabilities(fit: Fit, rows: Rows) -> Array:
 
     if rows.count:
         rows.total(fill, _CELLS // (count * rank) + 1, plain=True)
+    errors[at_limit(fit, index)] = np.nan
     return np.hstack([link.mean(index), errors])

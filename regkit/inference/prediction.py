@@ -12,7 +12,14 @@ from regkit.data.columns import spread_out
 from regkit.data.table import Table
 from regkit.errors import counted, listing, warn
 from regkit.fit import Fit, OnTable
-from regkit.inference.fixed_effects import index_variance, look_up, unidentified_effects
+from regkit.inference.effect_scores import WHY_UNMEASURED, EffectScores, effect_scores
+from regkit.inference.fixed_effects import (
+    index_terms,
+    index_variance,
+    look_up,
+    unidentified_effects,
+    with_effect_sums,
+)
 from regkit.inference.projection import quadratic_form
 from regkit.inference.wald import covariance_of, screened
 from regkit.sample.opening import map_table
@@ -23,6 +30,8 @@ from regkit.sample.rows import Rows
 _SAME_MEAN = 1e-6
 # A row is identified if the null direction cancels in it to this share of its parts' sizes.
 _CANCELS = 1e-8
+# A mean with less slope than this is at its limit, but for rounding.
+_FLAT = 1e-15
 
 
 def null_direction(fit: Fit) -> tuple[Array, float] | None:
@@ -38,6 +47,22 @@ def disputed(fit: Fit, index_of: Callable[[Predictor], Array]) -> Array | np.boo
             gaps = np.abs(fit.link.mean(index_of(rival)) - own).T
             found = found | np.atleast_2d(gaps > _SAME_MEAN).any(axis=0)
     return found
+
+
+def is_separated(fit: Fit) -> bool:
+    """Whether some estimates diverge."""
+    known = fit.absorbed.rank if fit.absorbed else 0
+    return fit.sampling is not None and not fit.link.is_linear and fit.df > fit.root.rank + known
+
+
+def at_limit(fit: Fit, index: Array) -> Array:
+    """For each row and outcome, whether separation has taken the mean to its limit. The delta
+    method would take that for known, though the data only bounds it."""
+    shape = len(index), max(len(fit.link.outcomes), 1), fit.predictor.indexes
+    if not is_separated(fit):
+        return np.zeros(shape[:2], dtype=bool)
+    with np.errstate(over="ignore", invalid="ignore"):
+        return np.abs(fit.link.slope(index)).reshape(shape).max(axis=2) < _FLAT
 
 
 def _unidentified(fit: Fit, rows: Rows) -> Array:
@@ -119,7 +144,31 @@ def for_each_row(function: Callable[[Fit, Rows], Array], fit: Fit, table: Table)
     )
 
 
-def prediction_errors(fit: Fit, rows: Rows, weights: object) -> Array:
+def with_doubt(df: Array | float, doubt: float) -> Array | float:
+    """The degrees of freedom of a variance whose logarithm has this much more squared error."""
+    return 1 / (1 / df + doubt / 2) if doubt else df
+
+
+def for_intervals(fit: Fit) -> tuple[Fit, EffectScores | None]:
+    """The fit and its effects' scores, with all that `prediction_errors` needs of its rows."""
+    fit = fit.for_new_rows()
+    if fit.absorbed and (scores := effect_scores(fit)) is not None:
+        return fit.with_effect_sums(), scores
+    return with_effect_sums(fit), None
+
+
+def _robust_under_effects(fit: Fit, rows: Rows, known: Array, scores: EffectScores) -> Array:
+    variance = np.full(rows.count, np.nan)
+    if known.any():
+        links, equations, of_slopes = index_terms(fit, rows)
+        loadings = rows.each(of_slopes, fit.root.rank, plain=True)
+        variance[known] = scores.of_rows(fit, equations, loadings[known], links.at(known))
+    if lost := int(np.isnan(variance[known]).sum()):
+        warn(f"In {counted(lost, 'row')} the intervals are NaN: they rest on {WHY_UNMEASURED}")
+    return variance
+
+
+def prediction_errors(fit: Fit, rows: Rows, weights: object, scores: EffectScores | None) -> Array:
     """For each row: the index, its standard error, and that of a new observation."""
     covariance, index = covariance_of(fit), linear_predictor(fit, rows)
 
@@ -135,6 +184,8 @@ def prediction_errors(fit: Fit, rows: Rows, weights: object) -> Array:
             raw = fit.to_basis @ covariance.unmeasured
             unmeasured = rows.each(lambda _, block: block.times(raw), raw.shape[1], plain=True)
         variance = screened(fit, form(covariance.inner), classical, unmeasured)
+    if scores is not None:
+        variance = _robust_under_effects(fit, rows, np.isfinite(index), scores)
     variance[~np.isfinite(index)] = np.nan
     observed = [variance + fit.new_variance(rows, weights)] if fit.predicts_observations else []
     return np.array([index, *np.sqrt([variance, *observed])]).T

@@ -6,9 +6,9 @@ import scipy
 from regkit.arrays import Array
 
 # A number enters as a broken line through the means of this many bins, narrower in the tails.
-_BINS, _TAIL_SCORE, _LEAST_IN_TAIL = 8, 2.2, 3
+_BINS, _TAIL_SCORE, _LEAST_IN_TAIL = 14, 2.2, 3
 # The line is a sum of so many cosines along the bins, the quicker ones shrunk more.
-_WAVES = 4
+_WAVES = 8
 # Values closer than this share of their range are one.
 _SAME = 1e-6
 # A square counts as at most this many times its variance, so that no row decides the shape.
@@ -24,6 +24,9 @@ _LEAST_DISPERSION = 1.5
 _ALLOWANCE = 2.0
 # A block's precision stops here, where it has vanished.
 _VANISHED = 1e12
+# Few rows cannot rule a pattern out. For the doubt, up to this many blocks may hide one of this
+# precision, which moves the log variance by about a half.
+_HIDING, _HIDDEN_PRECISION = 4, 4.0
 
 
 def broken_line(values: Array, counts: Array) -> tuple[Array, Array] | None:
@@ -57,8 +60,9 @@ def whitening(columns: Array, counts: Array) -> Array:
 
 def fit_log_variance(
     blocks: list[Array], squares: Array, counts: Array
-) -> tuple[float, list[Array]]:
-    """The constant and each block's coefficients, by a gamma regression with a ridge penalty.
+) -> tuple[float, list[Array], float]:
+    """The constant and each block's coefficients, by a gamma regression with a ridge penalty; and
+    the doubt, which is the mean squared error of a row's log variance.
 
     Each block's penalty is set by its evidence (MacKay, 1992). The constant matches the
     squares' mean, with an allowance for what was fitted.
@@ -84,4 +88,9 @@ def fit_log_variance(
         precisions = (used + _ENTRY_COST) / (sizes + 1 / _VANISHED)
     noise = _ALLOWANCE * dispersion * used.sum() / total
     level = counts @ (squares * np.exp(-index)) / total * (1 + noise)
-    return float(np.log(level) - means @ slopes), np.split(slopes, np.cumsum(widths)[:-1])
+    seen, hidden = (
+        np.trace(np.linalg.solve(products / dispersion + np.diag(each[owner]), products)) / total
+        for each in (precisions, np.minimum(precisions, _HIDDEN_PRECISION))
+    )
+    doubt = float(seen + (hidden - seen) * min(_HIDING / len(blocks), 1))
+    return float(np.log(level) - means @ slopes), np.split(slopes, np.cumsum(widths)[:-1]), doubt

@@ -13,8 +13,14 @@ from regkit.data.table import Table
 from regkit.errors import Unavailable, check_level, warn
 from regkit.fit import Fit
 from regkit.inference.distributions import t_critical
-from regkit.inference.fixed_effects import with_effect_sums
-from regkit.inference.prediction import new_rows, on_new_data, prediction_errors
+from regkit.inference.effect_scores import EffectScores
+from regkit.inference.prediction import (
+    for_intervals,
+    new_rows,
+    on_new_data,
+    prediction_errors,
+    with_doubt,
+)
 from regkit.inference.wald import joint_df, own_reference
 from regkit.links import Link
 from regkit.sample.opening import map_rows
@@ -27,9 +33,9 @@ Parts = Callable[[Fit, Rows], Array]
 Label = Callable[[Array, pd.Index], pd.DataFrame]
 
 
-def _parts(fit: Fit, rows: Rows, weights: object) -> Array:
+def _parts(fit: Fit, rows: Rows, weights: object, scores: EffectScores | None) -> Array:
     """The index and its errors, then any degrees of freedom that are each row's own."""
-    values = prediction_errors(fit, rows, weights)
+    values = prediction_errors(fit, rows, weights, scores)
     if (reference := own_reference(fit)) is None:
         return fit.with_group_errors(rows, values, weights)
     df = [rows.each(lambda _, block: reference.df(block.times(fit.to_basis)), plain=True)]
@@ -60,12 +66,14 @@ def by_row(
     return fit.map("Predicting without new data", partial(_of_own_rows, parts, label), like)
 
 
-def _margin(parts: pd.DataFrame, name: str, alpha: float, df: float) -> Array:
+def _margin(parts: pd.DataFrame, name: str, alpha: float, df: float, doubt: float = 0.0) -> Array:
     own = np.asarray(parts[f"{name}_df"]) if f"{name}_df" in parts.columns else df
-    return t_critical(alpha, own) * np.asarray(parts[name])
+    return t_critical(alpha, with_doubt(own, doubt)) * np.asarray(parts[name])
 
 
-def _intervals(link: Link, alpha: float, df: float, parts: pd.DataFrame) -> pd.DataFrame:
+def _intervals(
+    link: Link, alpha: float, df: float, doubt: float, parts: pd.DataFrame
+) -> pd.DataFrame:
     index, error = parts["index"].to_numpy(), parts["error"].to_numpy()
     mean, margin = link.mean(index), _margin(parts, "error", alpha, df)
     values = [
@@ -74,7 +82,7 @@ def _intervals(link: Link, alpha: float, df: float, parts: pd.DataFrame) -> pd.D
         *link.interval(index - margin, index + margin),
     ]
     if "observed" in parts.columns:
-        wide = _margin(parts, "observed", alpha, df)
+        wide = _margin(parts, "observed", alpha, df, doubt)
         if (np.isnan(wide) & ~np.isnan(margin)).any():
             warn(
                 "The interval for a new observation is NaN where its weight is not known. Pass "
@@ -99,18 +107,19 @@ class Prediction:
     """
 
     def __init__(self, fit: Fit, data: Frame | None, weights: object) -> None:
-        self._link, fit = fit.link, with_effect_sums(fit.for_new_rows())
+        self._link, (fit, scores) = fit.link, for_intervals(fit)
         names = ["index", "error", "observed"][: 2 + fit.predicts_observations]
         if own_reference(fit):
             names += [f"{name}_df" for name in names[1:]]
         needs = [weights] if isinstance(weights, str) else []
-        self._parts = by_row(fit, data, partial(_parts, weights=weights), names, needs)
-        self._df = joint_df(fit)
+        parts = partial(_parts, weights=weights, scores=scores)
+        self._parts = by_row(fit, data, parts, names, needs)
+        self._df, self._doubt = joint_df(fit), fit.variance_doubt
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """The predictions and their intervals, with statsmodels' column names."""
         check_level(alpha)
-        return map_rows(partial(_intervals, self._link, alpha, self._df), self._parts)
+        return map_rows(partial(_intervals, self._link, alpha, self._df, self._doubt), self._parts)
 
     def conf_int(self, obs: bool = False, alpha: float = 0.05) -> Array:
         """The interval of the mean or, with `obs`, of a new observation."""
