@@ -1,6 +1,7 @@
 """A Dask frame gives what the same rows give in memory."""
 
 import pickle
+import threading
 
 import dask
 import dask.dataframe as dd
@@ -203,3 +204,21 @@ def test_a_dummy_per_cluster(data, frame):
         ]
     close(*errors)
     assert errors[0].notna().sum() == 1
+
+
+def test_partitions_share_no_index(data, monkeypatch):
+    """pandas builds an Index's lookup table on first use, and two threads at once can spoil it."""
+    users, look_up = {}, pd.Index.get_indexer
+
+    def watched(index, *arguments, **keywords):
+        thread = threading.current_thread()
+        if thread is not threading.main_thread() and index.dtype.kind in "if":
+            users.setdefault(id(index), (index, set()))[1].add(thread)
+        return look_up(index, *arguments, **keywords)
+
+    monkeypatch.setattr(pd.Index, "get_indexer", watched)
+    frame = partitioned(data.assign(unit=data.index % 40, cluster=data.index % 7))
+    with dask.config.set(scheduler="threads", num_workers=4), quietly():
+        rk.OLS("y ~ x | unit + g", frame).fit(cov_type="cluster", cov_kwds={"groups": "cluster"})
+        rk.MixedLM("y ~ x + (1 | unit)", frame).fit().predict(frame).compute()
+    assert {len(threads) for _, threads in users.values()} == {1}

@@ -114,7 +114,7 @@ def _within_cells(links: Links, columns: Array, weights: Array | None) -> Array:
 
 def _sums_outside(
     name: str,
-    labels: pd.Index,
+    labels: Array,
     searches: Sequence[tuple[Array, Array]],
     trial: _Trial | None,
     fit: Fit,
@@ -130,7 +130,8 @@ def _sums_outside(
         sizes[trial.factor] = trial.levels
     coded, found = rows.table.column(name).coded, list[Any]()
     which, present = pd.factorize(coded.codes[rows.at(candidates)])
-    places = labels.get_indexer(labels_of([coded.levels.take(present)]))[which]
+    # Each partition makes its own Index, whose lookup table is not safe to build in two threads.
+    places = pd.Index(labels).get_indexer(labels_of([coded.levels.take(present)]))[which]
     for inside, directions in searches:
         chosen, raw = candidates[~np.isin(places, inside)], basis @ directions
         columns = np.empty((len(chosen), raw.shape[1]), order="F")
@@ -155,7 +156,7 @@ def _by_halving(fit: Fit, name: str, labels: pd.Index) -> Iterator[Array]:
 
     def halved(searches: Sequence[tuple[Array, Array]], trial: _Trial | None) -> list[Any]:
         halves = [(inside[n::2], directions) for inside, directions in searches for n in (0, 1)]
-        outside = partial(_sums_outside, name, labels, halves, trial)
+        outside = partial(_sums_outside, name, labels.to_numpy(), halves, trial)
         found, left = fit.reduce(PURPOSE, outside, add_each, [name]), []
         for n, (half, directions) in enumerate(halves):
             equations, sums, least = found[3 * n : 3 * n + 3]

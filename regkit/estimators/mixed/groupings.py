@@ -152,8 +152,9 @@ class Grouping(Record):
         matrix = self.loadings @ self.covariance @ self.loadings.T
         return (matrix + matrix.T) / 2
 
-    @cached_property
+    @property
     def index(self) -> pd.Index:
+        """Made anew each time, since its lookup table is not safe to build in two threads."""
         if len(self.columns) > 1:
             return pd.MultiIndex.from_arrays(self.levels, names=self.columns)
         return pd.Index(self.levels[0], name=self.name)
@@ -174,7 +175,8 @@ class Grouping(Record):
         """Each row's group, or -1 for a new one; and which rows lack a label. Without the
         columns, every group is new."""
         missing, labels = np.zeros(rows.count, dtype=bool), []
-        if not all(name in rows.table for name in self.columns):
+        if absent := [name for name in self.columns if name not in rows.table]:
+            _check_spelling(absent, rows.table.names)
             return np.full(rows.count, -1), missing
         for name, known in zip(self.columns, self.levels):
             coded = rows.table.column(name).coded
@@ -189,11 +191,25 @@ class Grouping(Record):
         return found, missing
 
 
+def _check_spelling(absent: list[str], names: Sequence[str]) -> None:
+    """A misspelt column would pass for one that was left out on purpose."""
+    spelt = {name.strip().casefold(): name for name in names}
+    for name in absent:
+        if other := spelt.get(name.strip().casefold()):
+            raise RegkitError(
+                f"The groups are in the column {name!r}, but this data has {other!r}. Rename it; "
+                "or drop it, to predict for new groups."
+            )
+
+
 def _check_labels(name: str, known: list[Level], new: list[Level]) -> None:
-    """Labels of another type would all pass for new groups."""
-    kinds = [{isinstance(label, str) for label in labels} for labels in (known, new)]
-    if new and not kinds[0] & kinds[1]:
-        raise RegkitError(
-            f"The groups of {name!r} had labels such as {listing(known[:2])} in the fit, but here "
-            f"one is {shown(new[0])}. Convert the column to the same type."
-        )
+    """Labels of another type would pass for new groups."""
+    kinds = {isinstance(label, str) for label in known}
+    if odd := [label for label in new if isinstance(label, str) not in kinds]:
+        # Beside labels of the right type, one of another may name a new group.
+        spelt = set(map(str, known))
+        if odd := odd if len(odd) == len(new) else [x for x in odd if str(x) in spelt]:
+            raise RegkitError(
+                f"The groups of {name!r} had labels such as {listing(known[:2])} in the fit, but "
+                f"here one is {shown(odd[0])}. Convert the column to the same type."
+            )
