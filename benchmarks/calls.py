@@ -1,10 +1,8 @@
-"""Time each public call at three sizes, beside its counterpart.
+"""Time each call on each model beside its fastest peer: python benchmarks/calls.py [model ...]
 
-python benchmarks/calls.py [design ...]
-
-The simulated inputs differ from those of run.py: text categories, missing values, crossed
-factors, splines, weights, ill-conditioned columns and a factor of 5,000 levels. Each cell
-gives the time, how many times faster that is than statsmodels, and the peak memory of quick calls.
+A study's calls run in order on a new fit, so none finds its own answer cached. A time is the median
+of the repeats, on the worst of five seeds. Peers run on the seed on which regkit's study was
+slowest. The fit and `predict` are also timed from polars and Dask, against the same peers' times.
 """
 
 import io
@@ -14,55 +12,24 @@ import time
 import warnings
 from pathlib import Path
 
+import dask.dataframe as dd
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+import polars as pl
 import statsmodels.formula.api as smf
-from harness import machine, peak_memory, seconds
+from harness import in_r, machine, seconds
+from sklearn.linear_model import LassoCV, RidgeCV
+from statsmodels.genmod.families import Gamma, links
 from statsmodels.iolib.summary2 import summary_col
 from statsmodels.stats import diagnostic
 from statsmodels.stats.anova import anova_lm
-from statsmodels.stats.outliers_influence import OLSInfluence, variance_inflation_factor
+from studies import STUDIES, own_calls, simulated, terms
 
 import regkit as rk
 
-SIZES = (100, 10_000, 1_000_000)
-# Each design's formula, a model nested in it, and the most rows that statsmodels is given.
-DESIGNS = {
-    "mixed": ("y ~ bs(x, df=5) + np.log(z) + g * h", "y ~ np.log(z) + g", 1_000_000),
-    "ill-conditioned": ("y ~ x + near + t + I(t**2) + I(t**3) + g", "y ~ x + t", 1_000_000),
-    "5,000 levels": ("y ~ x + z + firm", "y ~ x", 100),
-}
-
-
-def simulated(rows):
-    random, row = np.random.default_rng(5), np.arange(rows)
-    x, z, noise, wobble = random.uniform(1, 9, (4, rows))
-    names = np.array([f"firm {n}" for n in range(min(5000, rows // 4))], dtype=object)
-    return pd.DataFrame(
-        {
-            "y": 5 + np.sin(x) + z + row % 4 + noise,
-            "x": x,
-            "z": np.where(row % 29, z, np.nan),
-            "near": x + 1e-4 * wobble,
-            "t": 1990 + row % 31,
-            "w": wobble,
-            "firm": names[row % len(names)],
-            "g": np.array(["north", "south", "east", "west"])[row % 4],
-            "h": np.array(["low", "mid", "high"])[row // 4 % 3],
-        }
-    ).assign(y=lambda d: d.y.where(d.z.notna()))
-
-
-def best_time(function):
-    times = []
-    while len(times) < 2 or (sum(times) < 0.2 and len(times) < 20):
-        start = time.perf_counter()
-        function()
-        times.append(time.perf_counter() - start)
-        if times[0] > 3:
-            break
-    return min(times)
+SIZES, SEEDS, GOAL = (300, 100_000), range(5), 2
+LIBRARIES = "MASS nnet car sandwich emmeans quantreg fixest lmerTest"
 
 
 def drawn(artist):
@@ -71,88 +38,109 @@ def drawn(artist):
 
 
 def checks(result):
+    """Four of the ten or so that `diagnose` makes."""
     diagnostic.het_breuschpagan(result.wresid, result.model.exog)
     diagnostic.acorr_breusch_godfrey(result, nlags=1)
     diagnostic.linear_reset(result, use_f=True)
     return diagnostic.het_white(result.wresid, result.model.exog)
 
 
-def calls(formula, nested, data, path, with_peer):
-    """Each call's name, regkit's version and statsmodels', if it has one that can run."""
-    complete, big = data.dropna(), len(data) > 10_000
-    one = complete.iloc[:1]
+def coded(rows, formula="g"):
+    """The matrix that scikit-learn needs."""
+    numbers = rows.filter(regex="^x").to_numpy()
+    levels = np.array([f"level {n:04d}" for n in range(1, 5)], dtype=object)
+    dummies = pd.Index(levels).get_indexer(rows["g"])[:, None] == np.arange(4)
+    return np.hstack([numbers, dummies]) if formula.endswith("g") else numbers
 
-    def fit(module, text=formula, **options):
-        return module.wls(text, data, weights=data["w"]).fit(**options)
 
-    ours, small = fit(rk), fit(rk, nested)
-    theirs, their_small = (fit(smf), fit(smf, nested)) if with_peer else (None, None)
-    columns = range(1, len(ours.params))
-    yield "fit", lambda: fit(rk).bse, lambda: fit(smf).bse
-    yield "fit, HC3", lambda: fit(rk, cov_type="HC3").bse, lambda: fit(smf, cov_type="HC3").bse
-    yield "summary", lambda: str(ours.summary()), lambda: str(theirs.summary())
-    yield "predict, one row", lambda: ours.predict(one), lambda: theirs.predict(one)
-    yield "predict, all rows", lambda: ours.predict(complete), lambda: theirs.predict(complete)
-    yield (
-        "intervals",
-        lambda: ours.get_prediction(complete).summary_frame(),
-        lambda: theirs.get_prediction(complete, weights=complete["w"]).summary_frame(),
-    )
-    yield (
-        "vif",
-        ours.vif,
-        None if big else lambda: [variance_inflation_factor(theirs.model.exog, j) for j in columns],
-    )
-    yield "anova", ours.anova, lambda: anova_lm(theirs, typ=2)
-    yield "compare", lambda: rk.compare(small, ours), lambda: anova_lm(their_small, theirs)
-    yield (
-        "t_test",
-        lambda: ours.t_test(np.eye(1, len(columns) + 1, 1)),
-        lambda: theirs.t_test(np.eye(1, len(columns) + 1, 1)),
-    )
-    yield (
-        "leverage",
-        lambda: ours.get_influence().cooks_distance,
-        lambda: OLSInfluence(theirs).cooks_distance,
-    )
-    yield "diagnose", ours.diagnose, None if big else lambda: checks(theirs)
-    yield "marginal effects", ours.marginal_effects, None
-    yield "plot", lambda: drawn(ours.plot()), None
-    yield "plot_effect", lambda: drawn(ours.plot_effect("x")), None
-    yield (
-        "table",
-        lambda: str(rk.table([small, ours])),
-        lambda: str(summary_col([their_small, theirs])),
-    )
-    yield "save", lambda: ours.save(path), lambda: theirs.save(f"{path}.pickle")
-    yield "load", lambda: rk.load(path), lambda: type(theirs).load(f"{path}.pickle")
+NAMES = {
+    "rk": rk, "np": np, "smf": smf, "Gamma": Gamma, "links": links, "anova_lm": anova_lm,
+    "summary_col": summary_col, "LassoCV": LassoCV, "RidgeCV": RidgeCV, "drawn": drawn,
+    "checks": checks, "coded": coded,
+}  # fmt: skip
+
+
+def in_python(calls, data, folder, budget=0.4, convert=lambda frame: frame):
+    """The median time of each call."""
+    full, nested = terms(data)
+    new, times = data.dropna(), {name: [] for name in calls}
+    frames = {"d": convert(data), "new": convert(new), "one": convert(new.iloc[:1])}
+    names = {**NAMES, **frames, "path": str(Path(folder, "model"))}
+    names["s"] = eval(calls["fit"].format(x=nested), names | {"d": frames["new"]})
+    steps = calls | {"fit": f"m = {calls['fit'].format(x=full)}; getattr(m, 'bse', None)"}
+    steps = {name: compile(code, name, "exec") for name, code in steps.items()}
+    begun = time.perf_counter()
+    while not times["fit"] or time.perf_counter() - begun < budget:
+        for name, code in steps.items():
+            start = time.perf_counter()
+            exec(code, names)
+            times[name].append(time.perf_counter() - start)
+    return {name: float(np.median(each)) for name, each in times.items()}
+
+
+def peer_times(library, calls, data, folder):
+    if library != "R":
+        in_python(calls, data.iloc[:300], folder, 0)
+        return in_python(calls, data, folder, 1)
+    full, nested = terms(data)
+    smaller = calls["fit"].format(x=nested)
+    setup = f"new <- na.omit(d); one <- new[1, ]; s <- local({{ d <- new; {smaller} }})"
+    steps = calls | {"fit": f"m <- {calls['fit'].format(x=full)}"}
+    found = in_r(list(steps.values()), LIBRARIES, data, setup)
+    return {} if found is None else dict(zip(steps, found[1]))
+
+
+def own_times(study, data, folder):
+    calls = own_calls(study)
+    plots = {name: calls.pop(name) for name in list(calls) if name.startswith("plot")}
+    times = in_python({"fit": study.fit, **plots}, data, folder, 0) | in_python(calls, data, folder)
+    reading = {name: calls[name] for name in ("fit", "predict")}
+    frames = {"polars": (reading, pl.from_pandas)}
+    if len(data) > SIZES[0] and "QuantReg" not in study.fit:  # which needs its rows in memory
+        lazy = reading | {"predict": "m.predict(new).compute()"}
+        frames["Dask"] = lazy, lambda frame: dd.from_pandas(frame, 2)
+    for library, (steps, convert) in frames.items():
+        found = in_python(steps, data, folder, 0.1, convert)
+        times |= {f"{name}, {library}": time for name, time in found.items()}
+    return times
+
+
+def compared(study, rows, folder):
+    """For each call: regkit's time, and the fastest peer's time and name if it has one."""
+    runs = [(own_times(study, simulated(seed, rows), folder), seed) for seed in SEEDS]
+    data = simulated(max(runs, key=lambda run: sum(run[0].values()))[1], rows)
+    theirs = {name: peer_times(name, calls, data, folder) for name, calls in study.peers.items()}
+    for call in runs[0][0]:
+        plain = call.partition(",")[0]
+        peers = [(times[plain], name) for name, times in theirs.items() if plain in times]
+        yield call, (max(times[call] for times, _ in runs), min(peers, default=None))
+
+
+def cell(own, peer):
+    return seconds(own) + (f" ({peer[0] / own:.1f}× {peer[1]})" if peer else "")
 
 
 def main(wanted):
     warnings.simplefilter("ignore")
     plt.switch_backend("Agg")
-    print(machine())
-    for design in wanted or DESIGNS:
-        formula, nested, most = DESIGNS[design]
-        table = {}
-        for rows in SIZES:
-            with tempfile.TemporaryDirectory() as folder:
-                for name, ours, theirs in calls(
-                    formula, nested, simulated(rows), Path(folder, "model"), rows <= most
-                ):
-                    own = best_time(ours)
-                    ratio = f" ({best_time(theirs) / own:.1f}×)" if theirs and rows <= most else ""
-                    memory = (
-                        f", {peak_memory(ours) / 1e6:,.1f} MB" if rows > 100 and own < 2 else ""
-                    )
-                    table.setdefault(name, []).append(seconds(own) + ratio + memory)
-        print(
-            f"\n{design}: `{formula}`\n\n| Call |",
-            " | ".join(f"{n:,} rows" for n in SIZES),
-            "|\n|---|--:|--:|--:|",
-        )
-        for name, cells in table.items():
-            print(f"| {name} |", " | ".join(cells), "|", flush=True)
+    print(machine(), end="\n\n")
+    print("| Model | Call |", " | ".join(f"{n:,} rows" for n in SIZES), "|\n|---|---|--:|--:|")
+    ratios = {}
+    for model in wanted or STUDIES:
+        with tempfile.TemporaryDirectory() as folder:
+            own_times(STUDIES[model], simulated(9, 3000), folder)  # anything to be loaded
+            found = {rows: dict(compared(STUDIES[model], rows, folder)) for rows in SIZES}
+        for call in found[SIZES[-1]]:
+            cells = [cell(*each[call]) if call in each else "" for each in found.values()]
+            print(f"| {model} | {call} |", " | ".join(cells), "|", flush=True)
+        for rows, each in found.items():
+            for call, (own, peer) in each.items():
+                if peer:
+                    ratios[f"{model}, {call}, {rows:,} rows"] = peer[0] / own
+    missed = sorted((ratio, name) for name, ratio in ratios.items() if ratio < GOAL)
+    print(f"\n{len(ratios) - len(missed)} of {len(ratios)} reach {GOAL}×, and the median is")
+    print(f"{np.median(list(ratios.values())):.1f}×. The others:")
+    print(*(f"- {ratio:.2f}× {name}" for ratio, name in missed), sep="\n")
 
 
 if __name__ == "__main__":

@@ -71,8 +71,8 @@ def peak_memory(function):
     return peak
 
 
-def timed_in_r(peer, data):
-    """Like `timed`; None if R or the package is not installed."""
+def in_r(steps, libraries, data, setup=""):
+    """The last step's numbers and each step's median time; None if R or a package is lacking."""
     if not shutil.which("Rscript"):
         return None
     with tempfile.TemporaryDirectory() as folder:
@@ -80,9 +80,9 @@ def timed_in_r(peer, data):
         coded = data.assign(**{name: pd.factorize(data[name], sort=True)[0] for name in text})
         coded.to_numpy(float).T.tofile(Path(folder, "data"))
         task = {
-            "rows": len(data), "names": list(data), "text": text, "code": peer.run,
+            "rows": len(data), "names": list(data), "text": text, "steps": steps, "setup": setup,
             "whole": [name for name in data if data[name].dtype.kind == "i"],
-            "libraries": peer.libraries.split(), "threads": os.cpu_count(),
+            "libraries": libraries.split(), "threads": os.cpu_count(),
         }  # fmt: skip
         Path(folder, "task.json").write_text(json.dumps(task))
         script = Path(__file__).with_name("peer.R")
@@ -91,8 +91,14 @@ def timed_in_r(peer, data):
         return None
     if run.returncode:
         raise RuntimeError(run.stderr)
-    *answer, seconds = map(float, run.stdout.split())
-    return answer, seconds
+    numbers = list(map(float, run.stdout.split()))
+    return numbers[: -len(steps)], numbers[-len(steps) :]
+
+
+def timed_in_r(peer, data):
+    """Like `timed`, or None."""
+    found = in_r([peer.run], peer.libraries, data)
+    return found and (found[0], found[1][0])
 
 
 def difference(ours, theirs):
