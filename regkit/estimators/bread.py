@@ -8,12 +8,10 @@ import numpy as np
 from regkit.arrays import Array
 from regkit.fit import Covariance, Fit, Sampling
 from regkit.linalg.block import Block, add_square, gram
-from regkit.linalg.factor import Triangle
+from regkit.linalg.factor import RAW_SUFFICES, Triangle
 
 # Curvature below this share of the largest is rounding.
 FLAT = 1e-10
-# Up to this variance inflation, sums over raw columns keep eleven digits.
-RAW_SUFFICES = 1e5
 
 
 @dataclass(frozen=True)

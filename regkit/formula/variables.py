@@ -376,11 +376,10 @@ class Evaluator:
         if column.is_text:
             levels = column.coded.levels[:500]
             raise RegkitError(
-                (disguise(column.name, levels) or "")
+                disguise(column.name, levels)
                 or f"{expression.label} must be numeric, but holds {column.kind} values such as "
                 f"{listing(levels[:2])}. Convert it to numbers; for a yes-or-no outcome, write a "
-                f"comparison such as I({expression.source} == {shown(levels[0])})"
-                + "."
+                f"comparison such as I({expression.source} == {shown(levels[0])})."
             )
         direct = expression.direct is not None  # then NaN is missing, and those rows are out
         if not column.finite and (not direct or np.isinf(column.numbers).any()):

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -22,7 +22,15 @@ class Outcome(NamedTuple):
     df: float = math.nan
     size: float = math.nan
 
-    def best_of(self, tests: int) -> "Outcome":
+    @classmethod
+    def chi_square(cls, statistic: float, df: int, size: float) -> Self:
+        return cls(statistic, float(chi2_pvalue(statistic, df)), df, size)
+
+    @classmethod
+    def inflation(cls, by_term: pd.Series) -> Self:
+        return cls(most := by_term.max(), size=most**0.5)
+
+    def best_of(self, tests: int) -> Self:
         """With Bonferroni's correction."""
         return self._replace(pvalue=min(self.pvalue * tests, 1.0))
 
@@ -31,6 +39,12 @@ class Finding(NamedTuple):
     problem: str
     text: str
     remedies: list[str]  # expressions in ``result``, ``data`` and ``rk``
+
+    @classmethod
+    def influential(cls, labels: list[Any], distance: float, *remedies: str) -> Self:
+        text = f"Row {listing(labels)}: Cook's distance up to {distance:.2g}, enough to move "
+        without = f"result.without({rows_as_code(labels, 'influential')})"
+        return cls("influential_rows", f"{text}the coefficients.", [without, *remedies])
 
 
 @dataclass(frozen=True)
@@ -41,6 +55,11 @@ class Checks:
     influential: list[Any] = field(default_factory=list)
     box_cox: float = math.nan
     notes: list[str] = field(default_factory=list)
+
+    def noting_undefined(self) -> Self:
+        names = listing(self.tests.index[np.isnan(self.tests.to_numpy()[:, 0])], 10, False)
+        text = f"Not defined for this model, or with so few rows: {names}."
+        return replace(self, notes=[*self.notes, text]) if names else self
 
 
 def tabulated(found: Mapping[str, Outcome]) -> pd.DataFrame:
@@ -60,23 +79,3 @@ def rows_as_code(labels: list[Any], attribute: str) -> str:
         return label if isinstance(label, str | int | float) else str(label)
 
     return repr([plain(label) for label in dict.fromkeys(labels)])
-
-
-def chi_square(statistic: float, df: int, size: float) -> Outcome:
-    return Outcome(statistic, float(chi2_pvalue(statistic, df)), df, size)
-
-
-def largest_inflation(by_term: pd.Series) -> Outcome:
-    return Outcome(most := by_term.max(), size=most**0.5)
-
-
-def influential_rows(labels: list[Any], distance: float, *remedies: str) -> Finding:
-    text = f"Row {listing(labels)}: Cook's distance up to {distance:.2g}, enough to move "
-    without = f"result.without({rows_as_code(labels, 'influential')})"
-    return Finding("influential_rows", f"{text}the coefficients.", [without, *remedies])
-
-
-def undefined_notes(found: Mapping[str, Outcome]) -> list[str]:
-    names = [name for name, outcome in found.items() if math.isnan(outcome.statistic)]
-    text = f"Not defined for this model, or with so few rows: {listing(names, 10, False)}."
-    return [text] if names else []

@@ -218,10 +218,8 @@ def _given_search(fit: Fit, matrix: Array, values: Array, gap: Array) -> float:
     assert selection is not None
     if not (length := float(np.linalg.norm(gap))):
         return 1.0
-    (spans,), (variance, df) = (
-        selection.truncation(fit.root, gap[None] / length),
-        selection.variance,
-    )
+    (spans,) = selection.truncation(fit.root, gap[None] / length)
+    (variance, df) = selection.variance
     return truncated_f_pvalue(
         length, variance**0.5, width, df if covariance.use_t else np.inf, spans, selection.rank
     )

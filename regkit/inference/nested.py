@@ -86,11 +86,9 @@ def _by_projection(small: Fit, large: Fit, order: Array | None, every_column: bo
     The first is then how far the larger model's index is from the smaller's."""
     rank, sample = small.root.rank, small.sample(_PURPOSE)
     mixes = np.eye(rank) if every_column else np.random.default_rng(0).normal(size=(rank, 2))
-    of_rows, own_rows, needs = (
-        OnTable(small, partial(_probes, mixes)),
-        beside(sample),
-        sample.reader.needs,
-    )
+    of_rows = OnTable(small, partial(_probes, mixes))
+    own_rows = beside(sample)
+    needs = sample.reader.needs
 
     def probes(fit: Fit) -> Array:
         values = of_rows(own_rows(fit.rows))[slice(None) if order is None else order]

@@ -43,10 +43,8 @@ def nonlinear(fit: Fit, function: Callable[[pd.Series], object], alpha: float) -
             "nonlinear takes a function of the coefficients, as in lambda b: b['x'] / b['z']."
         )
     params, loadings = fit.params, fit.root.loadings
-    values, errors = (
-        _values(function, fit, params),
-        np.sqrt(squared_norms(loadings) * fit.dispersion),
-    )
+    values = _values(function, fit, params)
+    errors = np.sqrt(squared_norms(loadings) * fit.dispersion)
     sizes = np.abs(params)
     steps = np.maximum(
         _STEP * np.where(sizes > _LEAST_STEP * errors, np.fmin(sizes, errors), errors),

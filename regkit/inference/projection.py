@@ -7,19 +7,17 @@ import numpy as np
 from regkit.arrays import Array
 from regkit.fit import Fit
 from regkit.linalg.block import Block
-from regkit.linalg.factor import squared_norms
+from regkit.linalg.factor import RAW_SUFFICES, squared_norms
 
 # The rounding of a leverage: after absorbing by iteration; at least; and per root of inflation.
 _ABSORBED, _LEAST, _PER_CONDITION = 1e-9, 1e-12, 1e-14
-# Raw products square the condition number, which up to this inflation leaves eleven digits.
-_MOST_INFLATION = 1e5
 
 
 def raw_products_suffice(fit: Fit, count: int) -> bool:
     """Whether to sum over raw columns and change basis afterwards, which saves work on many rows
     but squares the condition number."""
     width = fit.design.layout.width
-    return count > max(width, 1e5 / width) and fit.root.inflation.max(initial=1) < _MOST_INFLATION
+    return count > max(width, 1e5 / width) and fit.root.inflation.max(initial=1) < RAW_SUFFICES
 
 
 def leverage_rounding(fit: Fit) -> float:

@@ -48,10 +48,8 @@ def left_out(formula: Formula, kind: int, term: int) -> list[int]:
 def term_test(fit: Fit, term: int, after: list[int]) -> tuple[float, Joint]:
     """The sum of squares and test of a term, in the model without the terms that come `after`."""
     triangle, inner = fit.root, covariance_of(fit).inner
-    columns, ignored = (
-        np.flatnonzero(fit.owners == term),
-        np.flatnonzero(np.isin(fit.owners, after)),
-    )
+    columns = np.flatnonzero(fit.owners == term)
+    ignored = np.flatnonzero(np.isin(fit.owners, after))
     plain = inner is None and not covariance_of(fit).reference
     if plain and not after and len(columns) > max(100, triangle.rank / 2):
         # For a very wide term, the few columns that stay are the shorter way.

@@ -192,10 +192,8 @@ def validate(folds: Folds, train: Callable[[Sample], Fit]) -> HeldOut:
             text for text in fit.warnings if not (errors.unscored and "NaN, and the rest" in text)
         ]
         warnings.append([*messages, *own, *folds.warnings(test)])
-    total, index = (
-        sum(found, Errors()),
-        pd.Index(folds.labels or range(1, folds.count + 1), name="fold"),
-    )
+    total = sum(found, Errors())
+    index = pd.Index(folds.labels or range(1, folds.count + 1), name="fold")
     by_row = None
     if predictions[0] is not None:
         rows = folds.sample.in_memory("This")

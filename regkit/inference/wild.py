@@ -59,10 +59,8 @@ def _sums(name: str, directions: Array, fit: Fit) -> GroupSums:
 
 
 def _effect_sums(name: str, directions: Array, fit: Fit) -> GroupSums:
-    (codes, levels), (q, residuals) = (
-        group_codes(fit.rows, name, "cluster label"),
-        score_factors(fit),
-    )
+    (codes, levels) = group_codes(fit.rows, name, "cluster label")
+    (q, residuals) = score_factors(fit)
     sums = wild.effect_sums(absorption_of(fit), q @ directions, residuals, codes, len(levels))
     return GroupSums(sums, [levels])
 

@@ -25,6 +25,8 @@ _IN_NULL_SPACE = 1e-9  # the least rounding allowed along a null direction
 # float32 blurs a column by this share of its norm, but never by more than this of its spread.
 _SINGLE, _SINGLE_OF_SPREAD = 1e-6, 1e-4
 _UNSEEN = 1e-2  # of the response's rounding
+# Raw products square the condition number, which up to this inflation leaves eleven digits.
+RAW_SUFFICES = 1e5
 
 
 @dataclass(frozen=True)

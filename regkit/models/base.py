@@ -259,11 +259,9 @@ class Estimator:
             table = table.with_column(name, ~rows.labelled(drop))
             reader = reader.filtered(name, "dropped by name")
         for label in dict.fromkeys(dummy):
-            rows, name, formula = (
-                fit.source.in_memory("Naming rows"),
-                f"row {label}",
-                reader.formula,
-            )
+            rows = fit.source.in_memory("Naming rows")
+            name = f"row {label}"
+            formula = reader.formula
             if name in table.names:
                 raise RegkitError(f"The data already has a column {name!r}. Rename it.")
             table = table.with_named(name, rows.labelled([label]).astype(float))

@@ -75,10 +75,8 @@ def write_word(sheet: Sheet, path: str | os.PathLike[str]) -> None:
     for line in sheet.details:
         document.add_paragraph(line).paragraph_format.space_after = points(0)
     for grid in sheet.grids:
-        table, widths = (
-            document.add_table(len(grid.rows) + bool(grid.headings), len(grid.align)),
-            _widths(grid),
-        )
+        table = document.add_table(len(grid.rows) + bool(grid.headings), len(grid.align))
+        widths = _widths(grid)
         size = max(min(10, int((_LINE - _PADDING * len(widths)) / _LETTER / sum(widths))), 6)
         table.autofit, places = False, [row.cells for row in table.rows]
         for column, width in zip(table.columns, widths):
@@ -98,10 +96,8 @@ def write_word(sheet: Sheet, path: str | os.PathLike[str]) -> None:
         document.add_paragraph().paragraph_format.space_after = points(0)
     for note in sheet.notes:
         paragraph = document.add_paragraph()
-        paragraph.add_run(note).font.size, paragraph.paragraph_format.space_after = (
-            points(9),
-            points(0),
-        )
+        paragraph.add_run(note).font.size = points(9)
+        paragraph.paragraph_format.space_after = points(0)
     document.save(os.fspath(path))
 
 

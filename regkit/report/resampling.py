@@ -38,11 +38,9 @@ class WildTest(Renderable):
 
     def __init__(self, hypothesis: Hypothesis, found: Wild) -> None:
         fit, self._draws, self._labels = found.fit, found.draws, hypothesis.labels
-        self.pvalue, self.reps, self.weights = (
-            found.draws.pvalue,
-            found.draws.draws,
-            found.draws.weights,
-        )
+        self.pvalue = found.draws.pvalue
+        self.reps = found.draws.draws
+        self.weights = found.draws.weights
         self.statistic, self.df_num = found.wald.statistic, found.wald.df_num
         self._effect = hypothesis.matrix @ np.nan_to_num(fit.params)
         self._scale = hypothesis.matrix @ fit.root.loadings @ found.directions

@@ -73,12 +73,10 @@ class Cells:
             under = [f"({number(se, digits)})" for se in errors]
         elif self.under == "t":
             under = [f"({fixed(t)})" for t in found.ratios]
+        elif self.under == "p":
+            under = [f"({probability(p)})" for p in found.pvalues]
         else:
-            under = (
-                [f"({probability(p)})" * bool(self.under) for p in found.pvalues]
-                if self.under
-                else [""] * len(values)
-            )
+            under = [""] * len(values)
         stars = (
             (found.pvalues[:, None] < np.array(self.stars)).sum(axis=1)
             if self.stars
@@ -113,10 +111,8 @@ def _statistic(fit: Fit, name: str) -> tuple[str, str]:
 
 def _statistics(fits: Sequence[Fit], names: Names | None) -> list[list[str]]:
     """By default, each model shows those that suit its kind."""
-    rows, known = (
-        [],
-        [*_OTHER_STATISTICS, *MEASURES, *(name for fit in fits for name in fit.measures)],
-    )
+    rows = []
+    known = [*_OTHER_STATISTICS, *MEASURES, *(name for fit in fits for name in fit.measures)]
     suited = ["nobs", "clusters", *(name for fit in fits for name in fit.headline)]
     for name in dict.fromkeys(
         suited if names is None else [names] if isinstance(names, str) else names

@@ -102,10 +102,8 @@ def _statistics(fit: Fit) -> Table:
             shown.pop("llr_pvalue", None)
         fits = list(shown.values())
         if "llr_pvalue" not in shown and (test := overall_test(fit)).df_num:
-            name, statistic = (
-                f"F({test.df_num}, {count(test.df_denom).replace(',', '')})",
-                test.statistic,
-            )
+            name = f"F({test.df_num}, {count(test.df_denom).replace(',', '')})"
+            statistic = test.statistic
             if fit.inference()[0].known and test.df_denom == math.inf:
                 name, statistic = f"Wald chi2({test.df_num})", statistic * test.df_num
             fits.append((name + ", in part" * bool(test.untested), fixed(statistic)))

@@ -229,10 +229,8 @@ class Result:
     def _of_new_rows(
         self, data: Frame, function: Callable[..., Array], needs: Sequence[str] = ()
     ) -> Any:
-        of_table, like = (
-            partial(prediction.for_each_row, function),
-            partial(prediction.no_rows, self._fit),
-        )
+        of_table = partial(prediction.for_each_row, function)
+        like = partial(prediction.no_rows, self._fit)
         return prediction.on_new_data(self._fit, data, of_table, like, needs)
 
     def score(self, data: Frame, *, weights: PerRow | None = None) -> pd.Series:

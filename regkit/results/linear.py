@@ -172,7 +172,9 @@ class LinearResult(Result):
         >>> full.plot_residuals("job").get_xlabel()
         'job'
         """
-        return residuals.against(self._verified, against, ax)
+        return residuals.against_of(
+            self._fit, residuals.of_least_squares(self._verified), against, ax
+        )
 
 
 class LeastSquaresResult(InferenceResult, LinearResult):

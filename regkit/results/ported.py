@@ -1,6 +1,6 @@
 """statsmodels' names for what results have. A result looks here for any name that it lacks."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -45,10 +45,6 @@ class _Members:
 
 
 class _WithErrors(_Members):
-    @staticmethod
-    def _serves(fit: Fit) -> bool:
-        return fit.sampling is not None
-
     converged = True  # a fit that does not converge is refused
 
     @property
@@ -142,10 +138,6 @@ def _covariance_under(kind: str) -> Any:
 
 
 class _LeastSquares(_Members):
-    @staticmethod
-    def _serves(fit: Fit) -> bool:
-        return isinstance(fit, LinearFit) and fit.sampling is not None
-
     cov_HC0, cov_HC1, cov_HC2, cov_HC3 = map(_covariance_under, _ROBUST)
 
     @property
@@ -184,10 +176,6 @@ class _LeastSquares(_Members):
 
 
 class _Likelihood(_Members):
-    @staticmethod
-    def _serves(fit: Fit) -> bool:
-        return isinstance(fit, LikelihoodFit)
-
     @property
     def resid_dev(self) -> pd.Series:
         return self._result.resid_deviance
@@ -210,10 +198,6 @@ class _Likelihood(_Members):
 
 
 class _Binary(_Members):
-    @staticmethod
-    def _serves(fit: Fit) -> bool:
-        return isinstance(fit, LikelihoodFit) and fit.is_binary
-
     @property
     def resid_generalized(self) -> pd.Series:
         fit = self._result._verified
@@ -230,6 +214,14 @@ class _Binary(_Members):
         return np.bincount(cells, rows.frequencies, 4).reshape(2, 2).astype(float)
 
 
+_SERVED: dict[type[_Members], Callable[[Fit], bool]] = {
+    _WithErrors: lambda fit: fit.sampling is not None,
+    _LeastSquares: lambda fit: isinstance(fit, LinearFit) and fit.sampling is not None,
+    _Likelihood: lambda fit: isinstance(fit, LikelihoodFit),
+    _Binary: lambda fit: isinstance(fit, LikelihoodFit) and fit.is_binary,
+}
+
+
 class Unlabelled:
     """A result with arrays for its Series and frames, for statsmodels' own functions."""
 
@@ -243,8 +235,8 @@ class Unlabelled:
 
 def holder(result: Any, name: str) -> object | None:
     """What has this member for the result, if anything does."""
-    for kind in (_WithErrors, _LeastSquares, _Likelihood, _Binary):
-        if name in vars(kind) and kind._serves(result._fit):
+    for kind, serves in _SERVED.items():
+        if name in vars(kind) and serves(result._fit):
             return kind(result)
     if name in _LEFT_OUT:
         raise Unavailable(f"A result has no {name}: {_LEFT_OUT[name]}.")

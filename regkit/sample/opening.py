@@ -121,10 +121,8 @@ def _group_numbers(
     wanted = np.logical_and.reduce([coded.codes >= 0 for coded in columns])
     if subset is not None:
         wanted &= table.column(subset).numbers == 1
-    numbers, found = (
-        np.full(len(table), -1),
-        pd.MultiIndex.from_arrays([c.codes[wanted] for c in columns]),
-    )
+    numbers = np.full(len(table), -1)
+    found = pd.MultiIndex.from_arrays([c.codes[wanted] for c in columns])
     numbers[wanted], found = found.factorize()
     labels = [plain_levels(c.levels.take(found.get_level_values(n))) for n, c in enumerate(columns)]
     return numbers, list(zip(*labels))

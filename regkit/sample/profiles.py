@@ -66,10 +66,8 @@ class Profile:
     by_level: pd.Series | None = None  # of a number that enters only as categories, as I(x > 0)
 
     def __add__(self, other: "Profile") -> "Profile":
-        examples, count = (
-            pd.concat([self.examples, other.examples]).drop_duplicates(),
-            self.count + other.count,
-        )
+        examples = pd.concat([self.examples, other.examples]).drop_duplicates()
+        count = self.count + other.count
         by_level = self.by_level
         if by_level is not None:
             by_level = pd.concat([by_level, other.by_level]).groupby(level=0).first()

@@ -209,10 +209,8 @@ class Reader:
         mode: str = LEARN,
     ) -> tuple[Design, list[Values]]:
         """Settle levels and facts from these rows, and give each variable's values."""
-        formula, evaluator = (
-            self.formula,
-            Evaluator(table, positions, self.scope, self.counts(table, positions)),
-        )
+        formula = self.formula
+        evaluator = Evaluator(table, positions, self.scope, self.counts(table, positions))
         uses = dict.fromkeys([i for term in formula.absorbed for i in term], "absorbed")
         uses.update(dict.fromkeys(formula.numeric, "number"))
         variables, values, shares = [], [], {}

@@ -88,10 +88,8 @@ class Rows(Scanner):
         reader, table = Reader(design.formula, design.scope, weights), with_defaults(design, table)
         positions, ledger = reader.select(table)
         if ledger.used and (unseen := unseen_levels(design, table, positions)).any():
-            table, reader = (
-                table.with_column("(seen)", ~unseen),
-                reader.filtered("(seen)", "new level"),
-            )
+            table = table.with_column("(seen)", ~unseen)
+            reader = reader.filtered("(seen)", "new level")
         kept, used = reader.select(table)
         rows = cls(reader, table, design, evaluate(design, table, kept, PREDICT), kept, used)
         rows.shift = shift

@@ -10,7 +10,7 @@ import numpy as np
 from regkit import limits
 from regkit.arrays import Array
 from regkit.errors import RegkitError
-from regkit.estimators.bread import FLAT, RAW_SUFFICES, Basis, OwnBread
+from regkit.estimators.bread import FLAT, Basis, OwnBread
 from regkit.estimators.least_squares import refuse_absorbed
 from regkit.estimators.robust import start
 from regkit.estimators.robust.descent import CONVERGED, Point, median_scale, settle, sums
@@ -19,7 +19,7 @@ from regkit.estimators.robust.losses import Bisquare, Huber, Loss
 from regkit.estimators.robust.passes import Held, Piece, Streamed, Subsample, subsample
 from regkit.fit import Covariance, Fit, SpannedFit
 from regkit.linalg.block import Block
-from regkit.linalg.factor import ROUNDING, Triangle, squared_norms
+from regkit.linalg.factor import RAW_SUFFICES, ROUNDING, Triangle, squared_norms
 from regkit.sample.medians import median
 from regkit.sample.predictor import Predictor
 from regkit.sample.protocol import Sample

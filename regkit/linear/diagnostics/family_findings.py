@@ -13,17 +13,7 @@ from regkit.estimators.glm.fit import LikelihoodFit
 from regkit.estimators.glm.tails import chances, has_distribution
 from regkit.formula.parsing import enclosed
 from regkit.inference.collinearity import term_inflation
-from regkit.inference.findings import (
-    LEVEL,
-    Checks,
-    Finding,
-    Outcome,
-    influential_rows,
-    largest_inflation,
-    rows_as_code,
-    tabulated,
-    undefined_notes,
-)
+from regkit.inference.findings import LEVEL, Checks, Finding, Outcome, rows_as_code, tabulated
 from regkit.linear.diagnostics.family_tests import FamilyTests
 from regkit.linear.diagnostics.influence import largest
 
@@ -72,10 +62,8 @@ class _Examination:
                 yield self._errors("unequal_variance", text, [])
         elif self.counts and self.is_whole and self.fit.family.name != "negative_binomial":
             test = self.found["overdispersion"] = self.tests.overdispersion()
-            over, quasi = (
-                test.statistic > 0,
-                ["result.with_family(quasi=True)"] * (not self.fit.firth),
-            )
+            over = test.statistic > 0
+            quasi = ["result.with_family(quasi=True)"] * (not self.fit.firth)
             if test.pvalue < LEVEL and test.size ** (1 if over else -1) > _DISPERSION:
                 text = (
                     f"The variance is {test.size:.3g} times what the {self.fit.family.name} family "
@@ -161,14 +149,14 @@ class _Examination:
         top = distances[moving[0]] if len(moving) else math.nan
         self.found["cooks_distance"] = Outcome(top, size=len(self.influential))
         if self.influential:
-            yield influential_rows(self.influential, top)
+            yield Finding.influential(self.influential, top)
 
 
 def examine(fit: LikelihoodFit) -> Checks:
     it = _Examination(fit)
     findings = [f for kind in (it.dispersion, it.zeros, it.mean, it.unusual_rows) for f in kind()]
-    it.found["vif"], notes = largest_inflation(term_inflation(fit)["adjusted"] ** 2), []
+    it.found["vif"], notes = Outcome.inflation(term_inflation(fit)["adjusted"] ** 2), []
     if not it.is_whole:
         notes.append("Only the mean and the variance are modelled, so no test judges the tails.")
-    notes += undefined_notes(it.found)
-    return Checks(tabulated(it.found), findings, it.outliers, it.influential, notes=notes)
+    found = Checks(tabulated(it.found), findings, it.outliers, it.influential, notes=notes)
+    return found.noting_undefined()

@@ -12,7 +12,7 @@ from regkit.estimators.glm.tails import count_tails, trials_of
 from regkit.fit import Fit
 from regkit.formula.parsing import enclosed
 from regkit.inference.distributions import chi2_pvalue
-from regkit.inference.findings import Outcome, chi_square
+from regkit.inference.findings import Outcome
 from regkit.inference.projection import outside
 from regkit.linalg.block import Dummies, gram, level_sums
 from regkit.linalg.factor import squared_norms
@@ -85,7 +85,7 @@ class FamilyTests:
         sums = cluster_sums(self.fit, scores * np.sqrt(self.counts)[:, None])
         robust = total @ np.linalg.pinv(gram(scores if sums is None else sums)) @ total
         statistic, share = min(statistic, robust), total @ total / (self.counts @ self.pearson**2)
-        return chi_square(statistic, count, share)
+        return Outcome.chi_square(statistic, count, share)
 
     def link(self) -> Outcome:
         return self._added(np.column_stack([self._slopes_part**2, self._slopes_part**3]))
@@ -157,7 +157,7 @@ class FamilyTests:
         statistic = float(self.counts @ parts) ** 2 / variance
         halves = [np.average(squares, weights=self.counts * side) for side in (x < 0, x >= 0)]
         ratio = math.sqrt(max(halves) / (min(halves) or math.nan))
-        return chi_square(statistic, 1, ratio)
+        return Outcome.chi_square(statistic, 1, ratio)
 
 
 def calibration(fit: LikelihoodFit, mean: Array) -> Calibration:

@@ -17,17 +17,7 @@ from regkit.errors import RegkitError, listing
 from regkit.estimators.linear_fit import LinearFit
 from regkit.inference.collinearity import condition_number, term_inflation
 from regkit.inference.few_clusters import FEW, few_clusters, with_effective_clusters
-from regkit.inference.findings import (
-    LEVEL,
-    Checks,
-    Finding,
-    Outcome,
-    influential_rows,
-    largest_inflation,
-    rows_as_code,
-    tabulated,
-    undefined_notes,
-)
+from regkit.inference.findings import LEVEL, Checks, Finding, Outcome, rows_as_code, tabulated
 from regkit.inference.fixed_effects import absorption_of
 from regkit.linalg.whitening import AR1Whitening
 from regkit.linear.diagnostics import residual_tests as tests
@@ -83,7 +73,7 @@ class _Examination:
         self.exact: list[Any] = []
         self.outliers, self.influential = self._rows()
         self.inflation = term_inflation(fit)["adjusted"] ** 2
-        self.found["vif"] = largest_inflation(self.inflation)
+        self.found["vif"] = Outcome.inflation(self.inflation)
         self.found["condition_number"] = Outcome(condition_number(fit, scaled=True))
         self.box_cox = tests.box_cox(fit)
 
@@ -175,10 +165,8 @@ class _Examination:
         named = {
             k: v for k, v in (("time", self.time), ("group", self.group)) if isinstance(v, str)
         }
-        cluster, dated = (
-            named.get("group"),
-            self.time is not None or self.fit.rows.table.times is not None,
-        )
+        cluster = named.get("group")
+        dated = self.time is not None or self.fit.rows.table.times is not None
         if self.group is None and not dated and (cluster := run_labels(self.fit.rows)):
             named["group"] = cluster
             text += f" The rows are sorted by {cluster}, so its rows may share their errors."
@@ -222,10 +210,8 @@ class _Examination:
 
     def unusual_rows(self) -> Iterator[Finding]:
         if self.outliers:
-            rows, response = (
-                rows_as_code(self.outliers, "outliers"),
-                self.formula.expressions[0].source,
-            )
+            rows = rows_as_code(self.outliers, "outliers")
+            response = self.formula.expressions[0].source
             size = abs(self.found["outliers"].statistic)
             text = f"Row {listing(self.outliers)}: " + (
                 "without it, the fit would be perfect."
@@ -245,7 +231,7 @@ class _Examination:
             )
         if self.influential:
             top = self.found["cooks_distance"].statistic
-            yield influential_rows(self.influential, top, *self._resistant("bisquare")[:1])
+            yield Finding.influential(self.influential, top, *self._resistant("bisquare")[:1])
 
     def collinearity(self) -> Iterator[Finding]:
         # A variable overlaps with its own powers and interactions by design.
@@ -295,6 +281,6 @@ def examine(fit: LinearFit, time: object, group: object) -> Checks:
             f"Row {listing(it.exact)} has leverage 1: it alone decides a coefficient, so no check "
             "can judge it. Look at its values, unless it has a dummy or level of its own."
         )
-    notes += undefined_notes(it.found)
     findings = [finding for kind in kinds for finding in kind()]
-    return Checks(tabulated(it.found), findings, it.outliers, it.influential, it.box_cox, notes)
+    found = Checks(tabulated(it.found), findings, it.outliers, it.influential, it.box_cox, notes)
+    return found.noting_undefined()

@@ -15,15 +15,7 @@ from regkit.errors import listing
 from regkit.estimators.classes.links import Cumulative
 from regkit.estimators.classes.record import ClassFit
 from regkit.inference.collinearity import term_inflation
-from regkit.inference.findings import (
-    LEVEL,
-    Checks,
-    Finding,
-    Outcome,
-    chi_square,
-    largest_inflation,
-    tabulated,
-)
+from regkit.inference.findings import LEVEL, Checks, Finding, Outcome, tabulated
 from regkit.inference.projection import orthonormal_rows
 from regkit.linalg.block import gram
 from regkit.linear.diagnostics.family_tests import cluster_sums
@@ -66,7 +58,7 @@ def _test(steps: Array, covariances: list[Array], loadings: Array, unit: float) 
         for v in covariances
     )
     size = np.linalg.norm(own[:, None] - own, axis=2).max() * unit
-    return chi_square(statistic, len(gaps), size)
+    return Outcome.chi_square(statistic, len(gaps), size)
 
 
 def _multinomial(fit: ClassFit) -> str:
@@ -106,5 +98,5 @@ def examine(fit: ClassFit) -> Checks:
             "The test of parallel slopes needs a slope, three classes, no separation, and at most "
             f"{_MOST_CONTRASTS:,} contrasts."
         )
-    found["vif"] = largest_inflation(term_inflation(fit)["adjusted"] ** 2)
+    found["vif"] = Outcome.inflation(term_inflation(fit)["adjusted"] ** 2)
     return Checks(tabulated(found), findings, notes=notes)

@@ -10,7 +10,7 @@ from regkit.estimators.least_squares import with_response
 from regkit.estimators.linear_fit import LinearFit
 from regkit.formula.parsing import enclosed
 from regkit.inference.distributions import f_pvalue
-from regkit.inference.findings import Outcome, chi_square
+from regkit.inference.findings import Outcome
 from regkit.inference.projection import coordinates, orthonormal_rows, outside
 from regkit.linalg.block import Block, gram
 from regkit.linalg.factor import squared_norms
@@ -99,7 +99,7 @@ def unequal_variance(fit: LinearFit, residuals: Array, fitted: Array) -> tuple[O
     )
     ratio = math.sqrt(most / max(least, _OF_SQUARES))
     statistic = count * explained / total
-    pagan = chi_square(statistic, slopes, ratio)
+    pagan = Outcome.chi_square(statistic, slopes, ratio)
     z, centred = _standardised(fitted, True), squares - np.average(squares, weights=counts)
 
     def products(where: slice, block: Block) -> Array:
@@ -117,13 +117,11 @@ def unequal_variance(fit: LinearFit, residuals: Array, fitted: Array) -> tuple[O
     sums = rows.total(products, size=4096, plain=True)
     values, vectors = np.linalg.eigh(sums[:-1, :-1])
     live = values > _OF_EIGENVALUE * values[-1]
-    share, df = (
-        np.square(sums[-1, :-1] @ vectors[:, live]) @ (1 / values[live]) / total,
-        live.sum() - 1,
-    )
+    share = np.square(sums[-1, :-1] @ vectors[:, live]) @ (1 / values[live]) / total
+    df = live.sum() - 1
     if not 0 < df < count - 1:
         return pagan, Outcome()
-    return pagan, chi_square(count * share, int(df), share)
+    return pagan, Outcome.chi_square(count * share, int(df), share)
 
 
 def _differences(matrix: Array, pairs: tuple[Array, Array]) -> Array:
@@ -207,7 +205,7 @@ def breusch_godfrey(fit: LinearFit, residuals: Array, pairs: tuple[Array, Array]
         return Outcome()
     slope = float(residuals @ lagged[:, 0]) / own
     statistic = fit.nobs * slope**2 * own / fit.ssr
-    return chi_square(statistic, 1, slope)
+    return Outcome.chi_square(statistic, 1, slope)
 
 
 def jarque_bera(residuals: Array, counts: Array | None = None) -> tuple[Outcome, float]:
@@ -221,7 +219,7 @@ def jarque_bera(residuals: Array, counts: Array | None = None) -> tuple[Outcome,
     )
     skewness, kurtosis = third / (second or math.nan) ** 1.5, fourth / (second or math.nan) ** 2 - 3
     statistic = (len(z) if counts is None else counts.sum()) / 6 * (skewness**2 + kurtosis**2 / 4)
-    return chi_square(statistic, 2, skewness), kurtosis
+    return Outcome.chi_square(statistic, 2, skewness), kurtosis
 
 
 def box_cox(fit: LinearFit) -> float:

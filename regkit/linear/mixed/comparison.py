@@ -101,10 +101,7 @@ def _size(fit: Fit) -> int:
 def _check_nested(small: Fit, large: Fit) -> bool:
     """Whether the fixed parts are the same, after refusing models that are not nested."""
     parts, same = (_fixed_part(small), _fixed_part(large)), True
-    if not isinstance(large, MixedFit) and not isinstance(small, MixedFit):
-        nested = True
-    else:
-        nested = isinstance(large, MixedFit) and small.df <= large.df
+    nested = small.df <= large.df if isinstance(large, MixedFit) else not _blocks(small)
     if nested:
         with contextlib.suppress(SameSpan):
             same = not nested_test(*parts, parts[1]).df_num

@@ -13,15 +13,7 @@ from regkit.estimators.mixed.record import MixedFit
 from regkit.formula.random_terms import split_random
 from regkit.formula.spelling import quoted
 from regkit.inference.distributions import t_pvalue
-from regkit.inference.findings import (
-    LEVEL,
-    Checks,
-    Finding,
-    Outcome,
-    chi_square,
-    rows_as_code,
-    tabulated,
-)
+from regkit.inference.findings import LEVEL, Checks, Finding, Outcome, rows_as_code, tabulated
 from regkit.inference.prediction import linear_predictor
 from regkit.linalg.block import Dummies, indicator_matrix
 from regkit.linear.diagnostics.residual_tests import jarque_bera
@@ -85,7 +77,7 @@ class _Scores:
         z, errors = self.errors @ weighted @ basis, np.sqrt(joint.diagonal()[count:])
         moves = np.abs(joint[count:, :count] @ basis @ z)[errors > 0] / errors[errors > 0]
         statistic = float(z @ z)
-        test = chi_square(statistic, len(z), statistic / fit.nobs)
+        test = Outcome.chi_square(statistic, len(z), statistic / fit.nobs)
         return test, float(moves.max(initial=0.0))
 
     def reset(self) -> Outcome:
@@ -115,7 +107,7 @@ class _Scores:
         if (count := int(kept.sum())) < 2:
             return Outcome()
         statistic = float(((sums @ self.errors)[kept] ** 2 / variances[kept]).sum())
-        return chi_square(statistic, count, statistic / count)
+        return Outcome.chi_square(statistic, count, statistic / count)
 
 
 def _unequal_variance(fitted: Array, scaled: Array, counts: Array | None) -> Outcome:
@@ -123,14 +115,12 @@ def _unequal_variance(fitted: Array, scaled: Array, counts: Array | None) -> Out
     if not np.ptp(fitted) > _ROUNDING * np.abs(fitted).max():
         return Outcome()
     counts = np.ones(len(scaled)) if counts is None else counts
-    matrix, upper = (
-        np.cov(fitted, scaled**2, aweights=counts),
-        fitted > np.average(fitted, weights=counts),
-    )
+    matrix = np.cov(fitted, scaled**2, aweights=counts)
+    upper = fitted > np.average(fitted, weights=counts)
     statistic = float(counts.sum() * matrix[0, 1] ** 2 / (matrix[0, 0] * matrix[1, 1] or math.nan))
     halves = [np.average(scaled[half] ** 2, weights=counts[half]) for half in (upper, ~upper)]
     ratio = math.sqrt(max(halves) / (min(halves) or math.nan))
-    return chi_square(statistic, 1, ratio)
+    return Outcome.chi_square(statistic, 1, ratio)
 
 
 def _extremes(values: Array, tests: float) -> tuple[Outcome, Array]:

@@ -336,10 +336,8 @@ def subset_spans(data: Array, rules: Rules, reach: float, advance: Advance) -> A
     times, plus = rules.scoring[:, rank_of(state)]
     score = (chosen[-2] @ chosen[-2] * times + plus) * (1 - _SAME_SCORE)
     depths = rules.most - int(rules.keep.sum()) + 1
-    vectors, states = (
-        np.empty((2 * depths, *data.shape)),
-        np.zeros((2 * depths, len(data)), np.int8),
-    )
+    vectors = np.empty((2 * depths, *data.shape))
+    states = np.zeros((2 * depths, len(data)), np.int8)
     vectors[0], states[0] = tableau_of(data, rules.keep.repeat(widths))
     vectors[1], states[1] = tableau_of(data, np.ones(rules.edges[-1], bool))
     nodes, dropped = np.zeros((depths, 3), np.int64), np.zeros((depths, count, 3))

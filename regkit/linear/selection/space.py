@@ -98,11 +98,9 @@ class Model:
                 space.x[:, columns], mode="economic", pivoting=True, check_finite=False
             )
         rank = int(np.count_nonzero(np.abs(root.diagonal()) > 1))
-        self._basis, self._root, self._order = (
-            basis[:, :rank],
-            root[:rank],
-            columns[order[: root.shape[1]]],
-        )
+        self._basis = basis[:, :rank]
+        self._root = root[:rank]
+        self._order = columns[order[: root.shape[1]]]
         self.residual = remove(self._basis, space.y)
         self.ssr, self.df = float(self.residual @ self.residual), space.base + rank
 

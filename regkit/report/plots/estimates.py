@@ -113,11 +113,9 @@ def validation_curve(fit: Fit, ax: Any) -> "Axes":
 
 def search(fit: Fit, ax: "Axes | None") -> "Axes":
     assert fit.search is not None
-    trace, criterion, title = (
-        fit.search.trace,
-        fit.search.criterion,
-        f"Selected: {fit.search.description}",
-    )
+    trace = fit.search.trace
+    criterion = fit.search.criterion
+    title = f"Selected: {fit.search.description}"
     values, stepwise = trace[criterion].to_numpy(), fit.search.kind == "steps"
     labelled = stepwise and len(trace) <= 40
     ax = canvas.axes(ax, max(3, 1.2 + 0.22 * len(trace)) if labelled else 4.2)

@@ -47,15 +47,11 @@ def robust_scale(errors: Array) -> float:
     return np.nanmedian(gaps) / _NORMAL_QUARTILE or np.nanmean(gaps)
 
 
-def _of_least_squares(fit: LinearFit) -> Residuals:
+def of_least_squares(fit: LinearFit) -> Residuals:
     rows, errors = fit.source.in_memory("A plot of residuals"), _residuals(fit)
-    return Residuals(rows.response - fit.residuals(), errors, _residual_name(fit), errors.std())
-
-
-def _residual_name(fit: LinearFit) -> str:
-    if fit.correlated:
-        return "Whitened residual"
-    return "Residual" if fit.weights is None else "Weighted residual"
+    name = "Residual" if fit.weights is None else "Weighted residual"
+    name = "Whitened residual" if fit.correlated else name
+    return Residuals(rows.response - fit.residuals(), errors, name, errors.std())
 
 
 def _residuals(fit: LinearFit) -> Array:
@@ -127,7 +123,7 @@ def four_axes(ax: Any) -> list[Any]:
 
 
 def panels(fit: LinearFit, ax: Any) -> Any:
-    found = _of_least_squares(fit)
+    found = of_least_squares(fit)
     influence = Influence(fit, quiet=True) if fit.covariance and fit.ssr else None
     return panels_of(fit, found, ax, influence)
 
@@ -171,10 +167,6 @@ def _boxes(ax: "Axes", codes: Array, levels: list[Any], errors: Array) -> None:
         [canvas.text(level, 20) for level in levels],
         rotation=90 * (len(levels) > 7),
     )
-
-
-def against(fit: LinearFit, name: str | None, ax: "Axes | None") -> "Axes":
-    return against_of(fit, _of_least_squares(fit), name, ax)
 
 
 def against_of(fit: Fit, found: Residuals, name: str | None, ax: "Axes | None") -> "Axes":
