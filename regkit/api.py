@@ -263,6 +263,7 @@ def plot_coefficients(
     drop: str | Sequence[str] | None = None,
     labels: Mapping[str, str] | None = None,
     alpha: float = 0.05,
+    exponentiate: bool = False,
     ax: "Axes | None" = None,
 ) -> "Axes":
     """The slopes of several models, with their intervals.
@@ -273,6 +274,8 @@ def plot_coefficients(
         As for `table`. The intercept is shown only if `keep` names it.
     alpha : float
         One minus the confidence level.
+    exponentiate : bool
+        Show odds or rate ratios, on a log scale.
     ax : Axes, optional
 
     Examples
@@ -284,7 +287,7 @@ def plot_coefficients(
     if not names and above and len(set(above)) > 1:
         legend = [f"{model}, {group}" for model, group in zip(above, legend)]
     fits = [result._fit for result in models]
-    return estimates.coefficients(fits, legend, keep, drop, alpha, ax, labels)
+    return estimates.coefficients(fits, legend, keep, drop, alpha, ax, labels, exponentiate)
 
 
 @checking_keywords

@@ -98,6 +98,8 @@ def suggestion(name: str, known: Collection[str]) -> str:
 
 def unknown_keyword(call: str, name: str, known: Collection[str]) -> TypeError:
     advice = suggestion(name, known) if known else "It takes none."
+    if name in ("cluster", "clusters", "groups", "vcov") and "cov_kwds" in known:
+        advice = "To cluster, write cov_type='cluster', cov_kwds={'groups': 'firm'}."
     return TypeError(f"{call}() has no keyword {name!r}. {advice}")
 
 
@@ -114,7 +116,10 @@ def checking_keywords(function: Call) -> Call:
             known = [name for name in inspect.signature(function).parameters if name != "self"]
             if wrong := [name for name in keywords if name not in known]:
                 raise unknown_keyword(function.__name__, wrong[0], known) from None
-            raise TypeError(str(error).replace(function.__qualname__, function.__name__)) from None
+            text = str(error).replace(function.__qualname__, function.__name__)
+            if "multiple values for argument 'by'" in text:
+                text += ". For several columns give one list; to hold one at a value, use at=."
+            raise TypeError(text) from None
 
     return cast(Call, checked)
 

@@ -388,6 +388,12 @@ class Fit(Record):
         return self.method, self.link
 
     def check_comparable(self, other: "Fit") -> None:
+        if self.kind != other.kind and self.method == other.method:
+            raise RegkitError(
+                f"The {self.method} models are of different kinds: they differ in a setting such "
+                "as the family, link, loss or quantile, so neither is nested in the other. Fit "
+                "both alike, or set them side by side with rk.table."
+            )
         if self.kind != other.kind:
             raise RegkitError(
                 f"The models are of different kinds ({self.method} and {other.method}), or have "

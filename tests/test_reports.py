@@ -171,7 +171,7 @@ def test_plots_show_the_right_numbers(sim):
     chosen = rk.stepwise("y ~ .", sim)
     close(chosen.plot_selection().lines[0].get_xdata(), chosen.steps["aic"])
     assert len(lasso.plot().axes) == 4
-    with refuses("penalised fit"):
+    with refuses("for Ridge, Lasso"):
         result.plot_path()
 
 

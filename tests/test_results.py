@@ -35,7 +35,7 @@ def test_a_member_that_is_not_there_says_why(sim):
         _ = ridge.bse
     with refuses("absorbed effects"):
         _ = ols.fixed_effects
-    with refuses("least squares"):
+    with refuses("OLS, WLS, GLS"):
         _ = KINDS["logit"](sim).rsquared
     with pytest.raises(AttributeError, match="Did you mean 'params'"):
         _ = ols.parms

@@ -186,6 +186,8 @@ class _Compiler:
         try:
             tree = self.masks.parse(self.source)
         except (SyntaxError, ValueError) as error:
+            if self.source.startswith("as.factor("):
+                raise self.refuse("to treat a column as levels, write C(x).") from error
             raise self.refuse(
                 "this is not valid Python. Put backticks round a column's name that has spaces or "
                 "symbols or is a Python keyword, as in log(`hourly wage`)."

@@ -332,7 +332,10 @@ class _Parser(Expander):
         if bars and right[: bars[0]].count(("context", "(")) > right[: bars[0]].count(
             ("context", ")")
         ):
-            raise self.refuse("random effects need rk.MixedLM. To absorb g, write 'y ~ x | g'.")
+            raise self.refuse(
+                "random effects need rk.MixedLM, which is linear. In any other model, absorb g, "
+                "as in 'y ~ x | g', or cluster by it."
+            )
         parts = [right[a + 1 : b] for a, b in zip([-1, *bars], [*bars, len(right)])]
         if len(parts) > 2 or not all(parts):
             raise self.refuse(

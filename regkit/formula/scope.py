@@ -116,10 +116,11 @@ def capture(
             if own or isinstance(value, Watched):
                 scope[name] = held(name, value, formula)
             elif name not in BUILT_IN:
-                raise RegkitError(
-                    f"In {expression.label}: there is no function {name!r}. Define it before "
-                    f"making the model. {suggestion(name, [*BUILT_IN, 'C', 'offset'])}"
-                )
+                near = suggestion(name, [*BUILT_IN, "C", "offset"])
+                way = f"Define it before making the model. {near}"
+                if name == "cbind":
+                    way = "Give the successes as the response, and their number as trials=."
+                raise RegkitError(f"In {expression.label}: there is no function {name!r}. {way}")
         for name in expression.constants:
             if name in OTHER and (name not in offered or not np.isscalar(offered[name])):
                 continue

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from regkit.formula.scope import caller_names
 from regkit.inference.covariance import with_covariance
 from regkit.linalg.factor import Factor
 from regkit.results.base import result_of
+from regkit.results.inference import InferenceResult
 from regkit.sample.opening import AnyTable, attach_subset, attach_weights, read, trimmed
 from regkit.sample.protocol import Sample
 from regkit.sample.reader import Reader
@@ -103,6 +104,13 @@ class Estimator:
 
     def _refuse_keywords(self, unknown: Mapping[str, object]) -> None:
         for name in unknown:
+            if name in inspect.signature(self.fit).parameters:
+                raise TypeError(f"{name} is a keyword of fit, as in .fit({name}=...).")
+            if name in ("groups", "re_formula"):
+                raise TypeError(
+                    f"{type(self).__name__}() has no keyword {name!r}. Random effects go in the "
+                    "formula of rk.MixedLM, as (1 | g); clusters go to fit, in cov_kwds."
+                )
             signatures = [
                 inspect.signature(vars(kind)["__init__"])
                 for kind in type(self).__mro__[:-1]
@@ -122,6 +130,13 @@ class Estimator:
 
     def __getstate__(self) -> dict[str, object]:
         return self.__dict__ | {"_table": trimmed(self._table, self._reader)}
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> object:
+            if not name.startswith("_") and hasattr(InferenceResult, name):
+                raise AttributeError(f"{name} belongs to a model's result. Call .fit() first.")
+            return object.__getattribute__(self, name)
 
     def __setattr__(self, name: str, value: object) -> None:
         if name in self.__dict__:

@@ -51,6 +51,10 @@ def _wrapped(text: str, width: int) -> list[str]:
     """Lines no wider than `width`, counting Chinese and the like as two columns."""
     if _width(text) <= width:
         return [text]
+    head, colon, rest = text[:width].rpartition(":")
+    if head and " " not in text and _width(head) < width:  # an interaction folds between its parts
+        first, *others = _wrapped(rest + text[width:], width - 2)
+        return [head + colon, "  " + first, *("  " + line.lstrip() for line in others)]
     for length in range(width, 3, -2):
         lines = textwrap.wrap(text, length, subsequent_indent="  ", break_on_hyphens=False)
         if all(_width(line) <= width for line in lines):

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -217,7 +217,13 @@ def side_by_side(
     for label, *slopes in itertools.chain(*map(effect_labels, formulas)):
         effects |= {slope: effects[label] + slope.removeprefix(label) for slope in slopes}
     renamed = renaming(rename, [*responses, *effects, *listed.spelt])
-    by_name = [dict(zip(own, cells.of(fit))) for fit, own in zip(fits, listed.names)]
+    # Beside models that have ratios, one that has none keeps its coefficients.
+    with_ratios = [bool(fit.ratios) for fit in fits]
+    plain = replace(cells, exponentiate=cells.exponentiate and not any(with_ratios))
+    by_name = [
+        dict(zip(own, (cells if ratios else plain).of(fit)))
+        for fit, own, ratios in zip(fits, listed.names, with_ratios)
+    ]
     for name, label in zip(chosen, listed.labelled(chosen, labels, renamed)):
         estimates, under = zip(*(part.get(name, ("", "")) for part in by_name))
         rows += [[label, *estimates]] + [["", *under]] * any(under)
@@ -247,6 +253,8 @@ def side_by_side(
     for name, fit, part in zip(names, fits, by_name):
         for remark in _remarks(fit, [part[row] for row in chosen if row in part]):
             remarks.setdefault(remark, []).append(name)
+        if plain != cells and not fit.ratios:
+            remarks.setdefault("not exponentiated, having no ratios", []).append(name)
     below = [cells.legend] if cells.legend and any(fit.covariance for fit in fits) else []
     below += [f"{', '.join(which)}: {remark}." for remark, which in remarks.items()]
     below += [notes] if isinstance(notes, str) else map(str, notes)

@@ -212,7 +212,7 @@ def summary(fit: Fit, alpha: float, standardised: Array, exponentiate: bool = Fa
         )
     if {"sigma", "aic"} <= fit.statistics.keys():
         what = "effective df" if fit.covariance is None else "coefficient" + "s" * (fit.df != 1)
-        more = f" and {counted(fit.nuisance_df, 'parameter')} of the errors" * bool(fit.nuisance_df)
+        more = f" and {counted(fit.nuisance_df, 'further parameter')}" * bool(fit.nuisance_df)
         notes.append(f"AIC and BIC count {count(fit.df)} {what}{more}, and not the error variance.")
     return Document(
         f"{fit.method}: {short_formula(fit)}", _details(fit), [_statistics(fit), table], notes

@@ -40,6 +40,15 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 Served = type[Fit] | tuple[type[Fit], ...]
+Holders = tuple[str, ...]
+# What other libraries call some members.
+_ELSEWHERE = {
+    **dict.fromkeys(["coef", "coef_", "coefs", "coefficients", "fixef"], "params"),
+    **dict.fromkeys(["se", "std_errors", "stderr"], "bse"),
+    **dict.fromkeys(["r2", "r_squared"], "rsquared"),
+    "residuals": "resid", "fitted": "fittedvalues", "vcov": "cov_params", "confint": "conf_int",
+    "ranef": "random_effects", "rmse": "score", "emmeans": "adjusted_means",
+}  # fmt: skip
 
 
 def listed(labels: Any) -> list[Any]:
@@ -76,7 +85,7 @@ class Result:
 
     _kinds: ClassVar[list[type["Result"]]] = []
     _record: ClassVar[Served] = Fit  # the kinds of fit that it serves
-    _holders: ClassVar[str] = ""  # who has this class's members, for those that ask in vain
+    _holders: ClassVar[Holders] = ()  # who has this class's members, for those that ask in vain
     _comparison: ClassVar[type[Comparison] | None] = None  # for a chain that has such a result
 
     def __init__(self, fit: Fit, model: Any = None) -> None:
@@ -99,10 +108,11 @@ class Result:
         if kinds := [kind for kind in Result._kinds if name in vars(kind)]:
             if self._fit.sampling is None and all(hasattr(kind, "bse") for kind in kinds):
                 raise self._fit.without_inference(name)
-            holders = "; ".join(dict.fromkeys(kind._holders for kind in kinds))
-            raise Unavailable(f"This {self._fit.method} fit has no {name}; {holders}.")
+            holders = ", ".join(dict.fromkeys(each for kind in kinds for each in kind._holders))
+            raise Unavailable(f"This {self._fit.method} fit has no {name}, which is for {holders}.")
         known = [name for name in dir(self) if not name.startswith("_")]
-        raise AttributeError(f"A result has no {name!r}. {suggestion(name, known)}")
+        meant = _ELSEWHERE[name] if _ELSEWHERE.get(name) in known else name
+        raise AttributeError(f"A result has no {name!r}. {suggestion(meant, known)}")
 
     _results = property(ported.Unlabelled)  # where statsmodels' functions look for arrays
 
@@ -419,6 +429,7 @@ class Result:
         drop: str | Sequence[str] | None = None,
         labels: Mapping[str, str] | None = None,
         alpha: float = 0.05,
+        exponentiate: bool = False,
         ax: "Axes | None" = None,
     ) -> "Axes":
         """The slopes with their intervals. `regkit.plot_coefficients` takes several models.
@@ -428,7 +439,9 @@ class Result:
         >>> len(full.plot_coefficients(drop="C(job)").get_yticks())
         2
         """
-        return estimates.coefficients([self._fit], [""], keep, drop, alpha, ax, labels)
+        return estimates.coefficients(
+            [self._fit], [""], keep, drop, alpha, ax, labels, exponentiate
+        )
 
     @part(lambda fit: fit.search and fit.search.kind == "steps", "the result of stepwise does")
     def steps(self) -> pd.DataFrame:

@@ -1,7 +1,7 @@
 """The results of the ordinal and multinomial models."""
 
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,7 @@ from regkit.inference.prediction import linear_predictor, means
 from regkit.linear.diagnostics.parallel import examine
 from regkit.report.diagnosis import Diagnosis
 from regkit.report.probabilities import Probabilities
+from regkit.results.base import Holders
 from regkit.results.likelihood import LikelihoodTests
 from regkit.results.members import measure
 from regkit.runtime import cached_property
@@ -52,7 +53,7 @@ class ClassResult(LikelihoodTests):
     """A result with a probability for each class. Its predictions have a column for each, and
     its effects and adjusted means a row."""
 
-    _holders = "the ordinal and multinomial models do"
+    _holders: ClassVar[Holders] = "the ordinal models", "MNLogit"
     _fit: ClassFit
     _record = ClassFit
 
@@ -118,7 +119,7 @@ class ClassResult(LikelihoodTests):
 class OrderedResult(ClassResult):
     """The result of OrderedLogit or OrderedProbit."""
 
-    _holders = "OrderedLogit and OrderedProbit do"
+    _holders = ("the ordinal models",)
 
     @classmethod
     def _serves(cls, fit: Fit) -> bool:
@@ -154,7 +155,7 @@ class OrderedResult(ClassResult):
 class MultinomialResult(ClassResult):
     """The result of MNLogit, whose coefficients come with a column for each equation."""
 
-    _holders = "MNLogit does"
+    _holders = ("MNLogit",)
 
     @classmethod
     def _serves(cls, fit: Fit) -> bool:

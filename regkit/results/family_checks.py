@@ -12,7 +12,7 @@ from regkit.linear.diagnostics.family_findings import examine
 from regkit.linear.diagnostics.working import GLMInfluence
 from regkit.report.diagnosis import Diagnosis, Labels
 from regkit.report.plots import families, residuals
-from regkit.results.base import Result, Served
+from regkit.results.base import Holders, Result, Served
 from regkit.results.inference import InferenceResult
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ _TESTS: Labels = {
 class FamilyChecks(InferenceResult):
     """The checks of a result whose fit has a family."""
 
-    _holders = "least squares and generalised linear models do"
+    _holders: ClassVar[Holders] = ("GLMs",)
     _fit: LikelihoodFit
     _record: ClassVar[Served] = LikelihoodFit
 

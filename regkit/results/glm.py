@@ -55,7 +55,7 @@ class GLMResult(FamilyChecks, LikelihoodTests):
     """The result of GLM, Logit, Probit, Poisson or NegativeBinomial."""
 
     _fit: LikelihoodFit
-    _holders = "generalised linear models do"
+    _holders = ("GLMs",)
 
     deviance = measure("deviance", "Twice the log-likelihood's distance from a perfect fit's.")
     null_deviance = measure("null_deviance", "The deviance of the constant and any offset alone.")

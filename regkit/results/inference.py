@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -25,7 +25,7 @@ from regkit.report.hypotheses import FTest, TTest
 from regkit.report.plots import influence
 from regkit.report.prediction import Prediction
 from regkit.report.resampling import WildTest
-from regkit.results.base import Result
+from regkit.results.base import Holders, Result
 from regkit.results.members import only_if
 from regkit.results.ported import with_covariance_matrix
 from regkit.runtime import cached_property
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 class InferenceResult(Result):
     """A result with standard errors, tests and intervals."""
 
-    _holders = "models with standard errors do"
+    _holders: ClassVar[Holders] = ("models with standard errors",)
 
     @classmethod
     def _serves(cls, fit: Fit) -> bool:

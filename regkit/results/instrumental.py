@@ -48,7 +48,7 @@ class IVResult(InferenceResult):
     """The result of two-stage least squares or LIML."""
 
     _fit: InstrumentalFit
-    _holders = "IV does"
+    _holders = ("IV",)
     _record = InstrumentalFit
 
     rsquared = measure("rsquared", "R², from the actual regressors; it can be negative.")

@@ -12,14 +12,14 @@ from regkit.estimators.glm.fit import LikelihoodFit
 from regkit.inference.column_effects import column_effects
 from regkit.inference.terms import Refitting, add_table, anova, drop_table
 from regkit.report.margins import Margins
-from regkit.results.base import Served
+from regkit.results.base import Holders, Served
 from regkit.results.inference import InferenceResult
 
 
 class LikelihoodTests(InferenceResult):
     """A result whose terms are tested by refitting without them."""
 
-    _holders = "least squares and models with a deviance do"
+    _holders: ClassVar[Holders] = "GLMs", "the ordinal models", "MNLogit"
     _record: ClassVar[Served] = LikelihoodFit, ClassFit
 
     @property

@@ -1,7 +1,7 @@
 """The results of fits whose loss is a sum of squares."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -22,7 +22,7 @@ from regkit.linear.standardised import standardised, standardising
 from regkit.report.diagnosis import Diagnosis
 from regkit.report.plots import residuals
 from regkit.results import time
-from regkit.results.base import Result
+from regkit.results.base import Holders, Result
 from regkit.results.inference import InferenceResult
 from regkit.results.members import measure, of_fit, only_if
 from regkit.results.ported import outlier_table
@@ -49,7 +49,7 @@ class LinearResult(Result):
     """A result with sums of squares."""
 
     _fit: LinearFit
-    _holders = "least squares and its penalised forms do"
+    _holders: ClassVar[Holders] = "OLS", "WLS", "GLS", "Ridge", "Lasso", "ElasticNet"
     _record = LinearFit
 
     rsquared = measure("rsquared", "R², centred if the columns span a constant.")
@@ -180,7 +180,7 @@ class LinearResult(Result):
 class LeastSquaresResult(InferenceResult, LinearResult):
     """The result of OLS, WLS, GLS or a search."""
 
-    _holders = "OLS, WLS and GLS do"
+    _holders = "OLS", "WLS", "GLS"
 
     forecast, plot_forecast = time.forecast, time.plot_forecast
     acf, plot_acf = time.acf, time.plot_acf

@@ -34,7 +34,7 @@ class MixedResult(InferenceResult):
     """A fitted mixed model. `params` and the tests concern its fixed part."""
 
     _fit: MixedFit
-    _holders, _comparison = "mixed models do", MixedComparison
+    _holders, _comparison = ("MixedLM",), MixedComparison
     _record = MixedFit
 
     scale = of_fit("dispersion", "The residual variance.")

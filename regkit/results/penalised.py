@@ -1,6 +1,6 @@
 """The results of Ridge, Lasso and the elastic net."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import pandas as pd
 
@@ -9,7 +9,7 @@ from regkit.estimators.likelihood_path.fitting import PenalisedLikelihoodFit
 from regkit.fit import Fit, Penalty
 from regkit.linear.standardised import standardising
 from regkit.report.plots import estimates
-from regkit.results.base import Result
+from regkit.results.base import Holders, Result
 from regkit.results.linear import LinearResult
 from regkit.results.members import measure, only_if
 
@@ -27,7 +27,7 @@ _GRID = "a penalised fit over several penalties does"
 class PenalisedResult(Result):
     """A result with a penalty, and its path."""
 
-    _holders = "a penalised fit, as of Ridge or Lasso, does"
+    _holders: ClassVar[Holders] = "Ridge", "Lasso", "ElasticNet"
 
     @classmethod
     def _serves(cls, fit: Fit) -> bool:

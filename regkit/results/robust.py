@@ -13,8 +13,12 @@ from regkit.estimators.least_squares import least_squares
 from regkit.estimators.quantile import QuantileFit
 from regkit.estimators.robust.fitting import RobustFit
 from regkit.inference.covariance import same_covariance, with_covariance
+from regkit.report.labels import Labels
 from regkit.report.plots import quantiles, residuals
-from regkit.results.base import Served
+from regkit.report.render import Document
+from regkit.report.side_by_side import Cells, side_by_side
+from regkit.report.summary import short_formula
+from regkit.results.base import Holders, Served
 from regkit.results.inference import InferenceResult
 from regkit.results.members import measure, of_fit
 
@@ -25,7 +29,7 @@ if TYPE_CHECKING:
 class ResistantResult(InferenceResult):
     """A result whose residuals are in the response's units, but are not those of least squares."""
 
-    _holders = "least squares, QuantReg and RLM do"
+    _holders: ClassVar[Holders] = "QuantReg", "RLM"
     _record: ClassVar[Served] = QuantileFit, RobustFit
 
     def _plotted(self) -> residuals.Residuals:
@@ -58,7 +62,7 @@ class ResistantResult(InferenceResult):
 class QuantileResult(ResistantResult):
     """The result of `QuantReg` at one quantile."""
 
-    _holders = "QuantReg does"
+    _holders = ("QuantReg",)
     _record = QuantileFit
 
     q = of_fit("q", "The quantile.")
@@ -70,7 +74,7 @@ class RobustResult(ResistantResult):
     """The result of `RLM`."""
 
     _fit: RobustFit
-    _holders = "RLM does"
+    _holders = ("RLM",)
     _record = RobustFit
 
     scale = of_fit("scale", "The robust scale of the errors: a standard deviation, not its square.")
@@ -121,6 +125,23 @@ class Quantiles(dict[float, QuantileResult]):
         (3, 2)
         """
         return self._by_quantile([result.predict(exog) for result in self.values()])
+
+    @checking_keywords
+    def summary(self, alpha: float = 0.05) -> Document:
+        """The coefficients and their intervals, with a column for each quantile.
+
+        Examples
+        --------
+        >>> print(rk.QuantReg("wage ~ educ", data).fit([0.1, 0.9]).summary())
+        QuantReg: wage ~ educ
+        ...
+        """
+        fits = [result._reported for result in self.values()]
+        return side_by_side(
+            fits, [f"q = {q:g}" for q in self], keep=None, drop=None, order=(), rename=None,
+            labels=Labels(None), cells=Cells((), 3, "ci", alpha, False), statistics=None, extra={},
+            headers=None, notes=(), title=f"QuantReg: {short_formula(fits[0])}",
+        )  # fmt: skip
 
     @checking_keywords
     def tidy(self, alpha: float = 0.05) -> pd.DataFrame:

@@ -58,6 +58,10 @@ def reduce_table(table: AnyTable, function: Callable[[Table], T], needs: Sequenc
 
 
 def attach_subset(table: AnyTable, subset: Any) -> tuple[AnyTable, str]:
+    if isinstance(subset, str) and subset not in table.names and set(subset) & set("<>="):
+        raise RegkitError(
+            f"As text, subset is a column's name. For a condition, pass data.eval({subset!r})."
+        )
     if isinstance(table, Table) and not isinstance(subset, str):
         labels = pd.Index(subset) if np.ndim(subset) == 1 else None
         if labels is None or pd.api.types.infer_dtype(pd.Series(subset)) != "boolean":

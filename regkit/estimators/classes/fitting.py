@@ -168,6 +168,8 @@ def fit_classes(sample: Sample, link: ClassLink, method: str) -> ClassFit:
             f"there is no finite estimate of {listing(fit.index[infinite], 8, quote=False)}. Those "
             "coefficients are NaN, those probabilities are 0, and the rest of the fit is right. To "
             "estimate them all, merge rare classes or levels, or drop the terms responsible."
+            + " If the reference class is the one set apart, put another first in levels=."
+            * (not link.ordered)
         )
     labels = list(map(str, link.classes))
     order = " < ".join(labels) if link.ordered else ", ".join(labels) + f"; against {labels[0]}"

@@ -86,9 +86,10 @@ class _Examination:
             hurdle = (
                 f"rk.Logit({replace(formula, offsets=()).written(some)!r}, data{setting}).fit()"
             )
+            few = f"{expected:,.0f}" if expected >= 10 else f"{expected:.2g}"
             yield Finding(
                 "excess_zeros",
-                f"There are {observed:,.0f} zeros where the model expects {expected:,.0f}.",
+                f"There are {observed:,.0f} zeros where the model expects {few}.",
                 [*self._negative_binomial, f"{hurdle}  # what decides whether there are any"],
             )
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy  # it loads scipy.special on first use
 
-from regkit.arrays import Array
+from regkit.arrays import TINY, Array
 from regkit.estimators.glm.fit import LikelihoodFit
 from regkit.estimators.glm.tails import count_tails, trials_of
 from regkit.fit import Fit
@@ -138,7 +138,10 @@ class FamilyTests:
             left = self.working.rows.weigh((pull / np.where(roots > 0, roots, 1.0))[:, None])
             variance -= float(pull @ pull - np.square(outside(self.working, left)).sum())
         if not variance > _LEAST_VARIANCE:
-            return Outcome(), observed, expected
+            # So few are far from normal. Poisson's tail is a little longer than theirs.
+            tail = float(scipy.special.pdtrc(observed - 1, expected)) if observed else 1.0
+            z = -float(scipy.special.ndtri(min(max(tail, TINY), 0.5)))
+            return Outcome(z, tail, size=observed / max(expected, TINY)), observed, expected
         z = (observed - expected) / math.sqrt(variance)
         return (
             Outcome(z, float(scipy.special.ndtr(-z)), size=observed / expected),

@@ -76,6 +76,18 @@ def legend(
         entry.set_text(text(name, 40))
 
 
+def ratio_axis(ax: "Axes") -> None:
+    """A log scale for x, labelled with plain numbers."""
+    from matplotlib import ticker
+
+    ax.set_xscale("log")
+    decades = np.ptp(np.log10(ax.get_xlim()))
+    steps = ticker.LogLocator(subs=(1, 2, 5) if decades < 3 else (1,))
+    ax.xaxis.set_major_locator(steps if decades > 1 else ticker.MaxNLocator(7, steps=[1, 2, 5]))
+    ax.xaxis.set_major_formatter("{x:g}")
+    ax.xaxis.set_minor_locator(ticker.NullLocator())
+
+
 def _bins(values: Array, count: int) -> tuple[Array, float, float]:
     low, high = float(values.min()), float(values.max())
     low, high = (low, high) if high > low else (low - 0.5, low + 0.5)

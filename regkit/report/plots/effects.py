@@ -133,7 +133,8 @@ def _draw(
         canvas.date_axis(ax)
     if names:
         title = canvas.text(", ".join(labels.get(n) for n in names if n is not None))
-        canvas.legend(ax, handles, [label for label, _ in curves], title=title)
+        place = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if len(curves) > 3 else {}
+        canvas.legend(ax, handles, [label for label, _ in curves], title=title, **place)
     days = " (days)" * (numeric and ticks.dtype.kind == "m")
     ax.set_xlabel(canvas.text(labels.get(name) + days))
     return ax, bands

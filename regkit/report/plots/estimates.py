@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from regkit.arrays import Array
+from regkit.errors import RegkitError
 from regkit.fit import Fit, Penalty
 from regkit.linear.diagnostics.influence import largest
 from regkit.linear.selection.space import NAMES
@@ -29,8 +30,15 @@ def coefficients(
     drop: Names | None,
     alpha: float,
     ax: "Axes | None",
-    labels: Mapping[str, str] | None = None,
+    labels: Mapping[str, str] | None,
+    exponentiate: bool,
 ) -> "Axes":
+    ratios = {fit.ratios for fit in fits}
+    if exponentiate and None in ratios and len(ratios) > 1:
+        raise RegkitError(
+            "Only some of these models have coefficients that are logs of ratios, so they cannot "
+            "share an axis. Plot them apart."
+        )
     listed = Coefficients(fits)
     rows = listed.plotted(keep, drop, _MOST_COEFFICIENTS)
     ax = canvas.axes(ax, 1.4 + len(rows) * (0.16 + 0.1 * len(fits)))
@@ -38,13 +46,15 @@ def coefficients(
         canvas.points(
             ax,
             np.arange(len(rows)) + canvas.dodge(n, len(fits)),
-            tidy(fit, alpha).set_axis(listed.names[n]).reindex(rows),
+            tidy(fit, alpha, exponentiate).set_axis(listed.names[n]).reindex(rows),
             n,
             True,
         )
         for n, fit in enumerate(fits)
     ]
-    ax.axvline(0, **canvas.GUIDE)
+    ax.axvline(int(exponentiate), **canvas.GUIDE)
+    if exponentiate:
+        canvas.ratio_axis(ax)
     ax.set_yticks(
         range(len(rows)),
         [canvas.text(row, 40) for row in listed.labelled(rows, Labels(labels), {})],
@@ -53,7 +63,8 @@ def coefficients(
     if len(fits) > 1:
         canvas.legend(ax, handles, list(names), loc="upper left", bbox_to_anchor=(1, 1))
     interval = f" and {percent(1 - alpha)} interval" * any(fit.covariance for fit in fits)
-    return canvas.label(ax, f"Estimate{interval}", "")
+    what = (len(ratios) == 1 and ratios.pop()) or "exp(Estimate)"
+    return canvas.label(ax, f"{what if exponentiate else 'Estimate'}{interval}", "")
 
 
 def _penalty_axis(ax: "Axes", penalty: Penalty) -> "Line2D":

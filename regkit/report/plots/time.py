@@ -107,7 +107,8 @@ def forecast(fit: Fit, new: Table, table: pd.DataFrame, unit: Any, alpha: float,
     if times is not None and times.kind == DATE:
         canvas.date_axis(ax)
     title = "" if units is None else f"{units.name} = {unit}"
-    return canvas.label(ax, "Periods ahead" if times is None else times.name, level.label, title)
+    along = "Periods ahead" if times is None else "Time" if times.name == "index" else times.name
+    return canvas.label(ax, along, level.label, title)
 
 
 def correlogram(serial: Serial, alpha: float, ax: Any) -> Any:
