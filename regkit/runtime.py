@@ -47,9 +47,9 @@ def _pool(workers: int, process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(workers, "regkit")
 
 
-def in_threads(function: Callable[[T], U], items: Sequence[T]) -> Iterator[U]:
-    """Map over the items in order, on a few threads."""
-    workers = _thread_count() if len(items) > 1 else 1
+def in_threads(function: Callable[[T], U], items: Sequence[T], wanted: bool = True) -> Iterator[U]:
+    """Map over the items in order, on a few threads if those are `wanted`."""
+    workers = _thread_count() if wanted and len(items) > 1 else 1
     return map(function, items) if workers < 2 else _pool(workers, os.getpid()).map(function, items)
 
 

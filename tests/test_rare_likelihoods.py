@@ -213,7 +213,6 @@ def test_a_level_that_is_one_sided_once_another_has_gone(data):
     assert "(separation)" not in str(result.summary())
 
 
-@pytest.mark.xfail(raises=TypeError, reason="trials with absorbed effects cannot be fitted")
 def test_trials_with_absorbed_effects(data):
     data = data.assign(pair=data.index // 2, s=data.s.clip(1, 6))
     with warns("With 14.0 outcomes for each absorbed effect"):

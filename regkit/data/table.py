@@ -19,6 +19,7 @@ from regkit.errors import RegkitError, listing, shown, suggestion
 from regkit.runtime import cached_property, in_threads
 
 COPIES_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
+_THREADED = 200_000  # rows, for a column to be worth handing to a thread
 
 
 def is_dask(data: object) -> bool:
@@ -252,8 +253,7 @@ class Table:
     def verify(self) -> None:
         """Refuse if an array that the table shares with its maker has changed since it was read."""
         columns = [*self._columns.values(), *self._attached.values()]
-        each: Any = in_threads if len(self) >= 200_000 else map
-        flags = each(operator.attrgetter("was_edited"), columns)
+        flags = in_threads(operator.attrgetter("was_edited"), columns, len(self) >= _THREADED)
         if edited := [column.name for column, flag in zip(columns, flags) if flag]:
             raise RegkitError(
                 f"The values of {listing(edited)} have changed since the model read them: the "
@@ -279,8 +279,7 @@ class Table:
     def missing(self, names: Sequence[str]) -> dict[str, Array]:
         """The rows that each column lacks, for the columns that lack any."""
         columns = [self.column(name) for name in dict.fromkeys(names)]
-        each: Callable[..., Iterable[Array | None]] = in_threads if len(self) >= 200_000 else map
-        masks = each(operator.attrgetter("missing"), columns)
+        masks = in_threads(operator.attrgetter("missing"), columns, len(self) >= _THREADED)
         return {column.name: mask for column, mask in zip(columns, masks) if mask is not None}
 
     def head(self, name: str, count: int) -> pd.Series:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -33,11 +32,9 @@ def _cross_validated(
         path = solve(factor)
         return *errors(path.shifted), path.converged, warnings
 
-    each: Any = in_threads if threads else map
     with serial_blas(threads):
-        found = list(
-            tracked(each(held_out, folds.held_out), "Cross-validating", folds.count, "fold")
-        )
+        each = in_threads(held_out, folds.held_out, threads)
+        found = list(tracked(each, "Cross-validating", folds.count, "fold"))
     *parts, warnings = zip(*found)
     squares, weights, converged = map(np.array, parts)
     return pooled_errors(squares, weights), bool(converged.all()), summarised(warnings)

@@ -73,7 +73,7 @@ def _dots(a: Array, b: Array) -> Array:
 
 
 def each(function: Callable[[T], U], items: Sequence[T], entries: int) -> list[U]:
-    return list(in_threads(function, items) if entries > _THREADED else map(function, items))
+    return list(in_threads(function, items, entries > _THREADED))
 
 
 class Equations:

@@ -160,7 +160,7 @@ def _incidental(fit: Fit, settings: Settings) -> list[str]:
         f"With {rows:.1f} outcomes for each absorbed effect the slopes are biased away from zero, "
         f"by roughly {1 / max(rows - 1, 1):.0%} (the incidental-parameter problem), however many "
         "levels there are. A linear model of the same formula has no such bias."
-    ] * (rows < _SHORT_PANEL)
+    ] * bool(rows < _SHORT_PANEL)
 
 
 def details(sample: Sample, settings: Settings, counts: bool = True) -> tuple[tuple[str, str], ...]:

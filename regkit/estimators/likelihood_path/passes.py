@@ -98,7 +98,7 @@ class Passes:
         if not self.kept:
             return self.sample.reduce(partial(_of_rows, self.count, function))
         of_chunk = partial(_quietly, function)
-        each = in_threads(of_chunk, self.kept) if self.threads else map(of_chunk, self.kept)
+        each = in_threads(of_chunk, self.kept, self.threads)
         return _by_fold(self.count, each)
 
 
