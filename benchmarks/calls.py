@@ -5,6 +5,7 @@ of the repeats, on the worst of five seeds. Peers run on the seed on which regki
 slowest. The fit and `predict` are also timed from polars and Dask, against the same peers' times.
 """
 
+import gc
 import io
 import sys
 import tempfile
@@ -69,6 +70,7 @@ def in_python(calls, data, folder, budget=0.4, convert=lambda frame: frame):
     names["s"] = eval(calls["fit"].format(x=nested), names | {"d": frames["new"]})
     steps = calls | {"fit": f"m = {calls['fit'].format(x=full)}; getattr(m, 'bse', None)"}
     steps = {name: compile(code, name, "exec") for name, code in steps.items()}
+    gc.freeze()  # or a full collection of every library's objects lands on some call
     begun = time.perf_counter()
     while not times["fit"] or time.perf_counter() - begun < budget:
         for name, code in steps.items():

@@ -20,6 +20,7 @@ from regkit.report.labels import Labels
 from regkit.report.plots import estimates
 from regkit.report.render import Document
 from regkit.report.side_by_side import Cells, side_by_side
+from regkit.results import import_all
 from regkit.results.base import Result, result_of
 from regkit.results.linear import LeastSquaresResult
 from regkit.sample.folds import Folds, fold_rule
@@ -311,6 +312,7 @@ def load(path: str | os.PathLike[str], *, functions: Mapping[str, object] | None
     >>> rk.load(folder / "wage.json").params.equals(full.params)
     True
     """
+    import_all()
     return result_of(files.load(path, functions or {}))
 
 

@@ -21,7 +21,7 @@ from regkit.formula.logged import logged_response
 from regkit.formula.parsing import response_of
 from regkit.models.least_squares import OLS, WLS
 from regkit.models.penalised import ElasticNet, Ridge
-from regkit.models.ported import ols, wls
+from regkit.models.ported.linear import ols, wls
 from regkit.results.base import Result
 
 __all__ = ["FormulaRegressor"]

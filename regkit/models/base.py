@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
+import regkit.results.linear  # noqa: F401
 from regkit.arrays import Array
 from regkit.data.arguments import Frame, PerRow
 from regkit.data.dask_table import open_table

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 import pandas as pd
 
+import regkit.results.classes  # noqa: F401
 from regkit.data.arguments import Frame
 from regkit.data.columns import Level, plain_level, plain_levels
 from regkit.errors import RegkitError, listing, shown, warn

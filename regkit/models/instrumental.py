@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+import regkit.results.instrumental  # noqa: F401
 from regkit.arrays import Array
 from regkit.data.arguments import Frame
 from regkit.data.table import Table

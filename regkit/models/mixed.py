@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any
 
+import regkit.results.mixed  # noqa: F401
 from regkit.data.arguments import Frame
 from regkit.errors import RegkitError, check_choice, checking_keywords
 from regkit.estimators.mixed.estimation import fit_mixed

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+import regkit.results.penalised  # noqa: F401
 from regkit.arrays import Array
 from regkit.data.arguments import Frame, PerRow
 from regkit.errors import RegkitError, check_choice, shown

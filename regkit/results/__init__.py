@@ -1,14 +1,12 @@
-"""What users hold after a fit: a class for each kind of model, with the members that it has."""
+"""What users hold after a fit: a class for each kind of model, with the members that it has.
 
-from regkit.results import classes, glm, instrumental, linear, mixed, penalised, robust
+Importing a class makes it known, and each model imports its own.
+"""
 
-# Importing a class is what makes it known.
-__all__ = [
-    "classes",
-    "glm",
-    "instrumental",
-    "linear",
-    "mixed",
-    "penalised",
-    "robust",
-]
+import importlib
+
+
+def import_all() -> None:
+    """Make every kind of result known, and with those every record that a file can hold."""
+    for name in ("linear", "penalised", "glm", "classes", "instrumental", "robust", "mixed"):
+        importlib.import_module(f"{__name__}.{name}")

@@ -29,7 +29,7 @@ from regkit.report.ported import retitled
 from regkit.report.render import Document
 from regkit.report.resampling import Bootstrap
 from regkit.report.summary import all_warnings, short_formula, summary
-from regkit.results import effects, ported, time
+from regkit.results import effects, import_all, ported, time
 from regkit.results.members import Optional, measure, of_fit, only_if, part
 from regkit.runtime import cached_property
 from regkit.sample.opening import with_trimmed_table
@@ -105,6 +105,7 @@ class Result:
             return object.__getattribute__(self, name)  # with its own reason for failing
         if holder := ported.holder(self, name):
             return getattr(holder, name)
+        import_all()
         if kinds := [kind for kind in Result._kinds if name in vars(kind)]:
             if self._fit.sampling is None and all(hasattr(kind, "bse") for kind in kinds):
                 raise self._fit.without_inference(name)
@@ -124,7 +125,7 @@ class Result:
         fit = self._fit
         if self._model is not None:
             fit = replace(fit, source=with_trimmed_table(fit.sample("Pickling")))
-        return result_of, (fit, self._model)
+        return type(self), (fit, self._model)
 
     def __repr__(self) -> str:
         return f"<{self._fit.method} result: {short_formula(self._fit, 60)}; {self.nobs:,} rows>"
