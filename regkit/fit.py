@@ -355,6 +355,11 @@ class Fit(Record):
             found |= criteria(found["llf"], self.df + self.nuisance_df, self.nobs)
         return found
 
+    @property
+    def comparable(self) -> dict[str, float]:
+        """At least those of the `statistics` by which models are compared."""
+        return self.statistics
+
     @cached_property
     def response_mean(self) -> float:
         """Over the observations used, without weights."""

@@ -183,7 +183,7 @@ class Column:
 class FloatColumn(Column):
     """A float64 column cut from a matrix, which spares thousands of them a Series each."""
 
-    def __init__(self, name: str, values: Array, finite: bool, owner: pd.DataFrame) -> None:
+    def __init__(self, name: str, values: Array, finite: bool, owner: object) -> None:
         self.name, self.kind, self.numbers = name, NUMBER, values
         self._owner = owner  # pandas copies on write only while a frame refers to the data
         if finite:
@@ -195,6 +195,21 @@ class FloatColumn(Column):
     @property
     def series(self) -> pd.Series:
         return pd.Series(self.numbers, copy=False)
+
+
+class CodedColumn(Column):
+    """Text or categories that come as codes, which nothing else can edit."""
+
+    def __init__(self, name: str, coded: Coded, kind: str, ordered: bool) -> None:
+        self.name, self.kind, self.coded, self._ordered = name, kind, coded, ordered
+
+    def _fingerprint(self) -> tuple[int, bool]:
+        return 0, False
+
+    @cached_property
+    def series(self) -> pd.Series:
+        levels = self.coded.levels.tolist()
+        return pd.Series(pd.Categorical.from_codes(self.coded.codes, levels, self._ordered))
 
 
 def taken(values: Taken, positions: Array | None) -> Taken:

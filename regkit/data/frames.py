@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from regkit.data.columns import TEXT, Column, FloatColumn
+from regkit.data.columns import CATEGORY, TEXT, Coded, CodedColumn, Column, FloatColumn, narrowed
 from regkit.data.dtypes import standard
 from regkit.data.table import COPIES_ON_WRITE, Table, snapshot
 from regkit.errors import RegkitError
+
+_SHORT = 3_000  # rows, below which fixed costs count for most
 
 
 class PandasTable(Table):
@@ -23,7 +25,7 @@ class PandasTable(Table):
         return Column(name, series if COPIES_ON_WRITE else series.copy())
 
     def load(self, names: Sequence[str]) -> None:
-        if len(names) > 50 and len(self) <= 5_000:
+        if len(names) > 50 and len(self) <= _SHORT:
             floats = (self._frame.dtypes.to_numpy() == np.dtype(float)).tolist()
             floats += [False] * (len(self.levels) + 1)
             places = [p for name in names if floats[p := self._places.get(name, -1)]]
@@ -66,33 +68,43 @@ class DictTable(Table):
         return Column(name, self.aligned(value, f"Column {name!r}"))
 
 
+def _coded_text(name: str, series: Any) -> Column:
+    import narwhals as nw
+
+    ordered = series.dtype == nw.Enum
+    if not ordered and len(series) <= _SHORT:  # each step in polars has a fixed cost
+        codes, levels = pd.factorize(series.to_numpy().astype(object, copy=False), sort=True)
+    else:
+        text = series.cast(nw.String)
+        known = series.dtype.categories if ordered else text.unique().drop_nulls().sort().to_list()
+        numbered = text.cast(nw.Enum(known)).to_native().to_physical()
+        codes = np.nan_to_num(numbered.to_numpy(), nan=-1)
+        levels = np.array(known, dtype=object)
+    kind = TEXT if series.dtype == nw.String else CATEGORY
+    return CodedColumn(name, Coded(narrowed(codes, len(levels)), levels, True), kind, ordered)
+
+
 class NarwhalsTable(Table):
-    """A polars frame, an Arrow table, or any other eager frame that narwhals knows."""
+    """A polars frame or an Arrow table."""
 
     def __init__(self, frame: Any) -> None:
-        self._native = frame.clone().to_native()
+        self._frame = frame.clone()
         super().__init__(tuple(frame.columns), pd.RangeIndex(len(frame)))
 
     def _fetch(self, name: str, place: int) -> Column:
         import narwhals as nw
 
-        series = nw.from_native(self._native, eager_only=True).get_column(name)
+        series = self._frame.get_column(name)
         dtype = series.dtype
         if series.implementation.is_pyarrow():
             return Column(name, pd.Series(pd.arrays.ArrowExtensionArray(series.to_native())))
         if dtype.is_nested() or dtype in (nw.Int128, nw.UInt128):
             raise RegkitError(f"{name!r} has the type {dtype}. Cast it to plain numbers or text.")
         if dtype in (nw.String, nw.Categorical, nw.Enum):
-            text, ordered = series.cast(nw.String), dtype == nw.Enum
-            levels = (
-                list(dtype.categories) if ordered else text.drop_nulls().unique().sort().to_list()
-            )
-            codes = np.full(len(text), -1)
-            if levels:
-                numbered = text.replace_strict(levels, range(len(levels)), return_dtype=nw.Int32)
-                codes = numbered.fill_null(-1).to_numpy()
-            values = pd.Series(pd.Categorical.from_codes(codes, levels, ordered))
-            return Column(name, values, TEXT if dtype == nw.String else None)
+            return _coded_text(name, series)
+        if dtype == nw.Float64 and len(self) <= _SHORT:
+            values = np.ascontiguousarray(series.to_numpy())
+            return FloatColumn(name, values, bool(np.isfinite(values).all()), None)
         if dtype.is_integer() and series.null_count():
             filled = series.fill_null(0).to_numpy()
             return Column(
@@ -115,6 +127,8 @@ def as_table(data: object) -> Table:
 
     frame = nw.from_native(data, pass_through=True)
     if isinstance(frame, nw.DataFrame):
+        if frame.implementation.is_pandas_like():
+            return PandasTable(frame.to_pandas())
         return NarwhalsTable(frame)
     advice = " Call .collect() on it first." if isinstance(frame, nw.LazyFrame) else ""
     raise RegkitError(

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache, reduce
+from functools import reduce
 
 import numpy as np
 import pandas as pd
@@ -24,13 +24,9 @@ from regkit.formula.layout import Layout, Piece, pieces_of, term_widths
 from regkit.formula.parsing import Formula
 from regkit.formula.scope import Scope
 from regkit.formula.variables import Variable, c_options
+from regkit.labelling import index_of
 from regkit.linalg.moments import Coding
 from regkit.runtime import cached_property
-
-
-@lru_cache(maxsize=64)
-def _index(names: tuple[str, ...]) -> pd.Index:
-    return pd.Index(names, dtype=None if names else object)
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +90,7 @@ class Design:
 
     @property
     def index(self) -> pd.Index:
-        return _index(self.names).view()
+        return index_of(self.names)
 
     @property
     def owners(self) -> Array:

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pandas as pd
-from scipy.sparse.linalg import svds
 
 from regkit.arrays import Array
 from regkit.errors import RegkitError, listing, warn
 from regkit.fit import Fit
+from regkit.labelling import frame_of
 from regkit.linalg.factor import Triangle, squared_norms
 from regkit.linalg.subspace import remove, upper_factor
 
@@ -64,21 +64,22 @@ def term_inflation(fit: Fit) -> pd.DataFrame:
             log = np.log(singles[own[0]]) / 2
             if len(own) > 1:
                 # A term and the rest inflate each other equally, so the narrower will do.
-                rest = np.setdiff1d(np.flatnonzero(~undefined), own)
+                others = ~undefined
+                others[own] = False
+                rest = others.nonzero()[0]
                 whole = len(own) + len(rest) + triangle.columns.intercept == triangle.rank
                 side = rest if whole and len(rest) < len(own) else own
                 log = _log_volume(columns[:, side]) + _log_volume(triangle.basis[side].T)
             row[0], row[2] = np.exp(min(2 * log, 709)), np.exp(log / len(own))
-    table = pd.DataFrame(values, list(design.formula.labels), ["vif", "df", "adjusted"])
-    return table.astype({"df": int})
+    return frame_of(dict(zip(["vif", "df", "adjusted"], values.T)), design.formula.labels, ["df"])
 
 
 def checked_inflation(fit: Fit) -> pd.DataFrame:
     table = term_inflation(fit)
-    if len(undefined := table.index[table["vif"].isna()]):
+    if (undefined := np.isnan(table["vif"].to_numpy())).any():
         warn(
-            f"The VIF of {listing(undefined, quote=False)} is NaN: it is exactly collinear with "
-            "earlier terms, or stands in for the intercept."
+            f"The VIF of {listing(table.index[undefined], quote=False)} is NaN: it is exactly "
+            "collinear with earlier terms, or stands in for the intercept."
         )
     return table
 
@@ -86,6 +87,8 @@ def checked_inflation(fit: Fit) -> pd.DataFrame:
 def _largest_singular_value(matrix: Array) -> float:
     if len(matrix) < 300:
         return float(np.linalg.norm(matrix, 2))
+    from scipy.sparse.linalg import svds
+
     return float(
         svds(
             matrix,

@@ -5,8 +5,11 @@ from typing import Any
 import numpy as np
 import scipy  # it loads scipy.special on first use, which a bare fit never needs
 
-from regkit.arrays import TINY
+from regkit.arrays import TINY, Array
 from regkit.errors import check_level
+
+# Each term of a series is at most the first of these times the one before.
+_NEAR_ZERO, _TERMS, _MANY = 2e-3, 5, 1000
 
 
 def t_pvalue(statistic: Any, df: Any) -> Any:
@@ -33,6 +36,25 @@ def f_pvalue(statistic: Any, df_num: Any, df_denom: Any) -> Any:
     if np.all(df_denom == np.inf):
         return chi2_pvalue(statistic * df_num, df_num)
     return scipy.special.fdtrc(df_num, df_denom, statistic)
+
+
+def small_f_pvalues(statistics: Array, df_num: float, df_denom: float) -> Array:
+    """`f_pvalue` for many statistics, of which most are near zero. For those, a few terms of the
+    incomplete beta function's series are as exact, and several times quicker."""
+    a, b = df_num / 2, df_denom / 2
+    if len(statistics) < _MANY or not (a > 0 and 0 < b < np.inf):
+        return f_pvalue(statistics, df_num, df_denom)
+    x = a * statistics / (a * statistics + b)
+    series = np.ones(len(x))
+    for n in range(_TERMS, 0, -1):
+        series *= x
+        series *= (a + b + n - 1) / (a + n)
+        series += 1
+    with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
+        series *= np.exp(a * np.log(x) + b * np.log1p(-x) - scipy.special.betaln(a, b)) / a
+    far, pvalues = (a + b) * x > _NEAR_ZERO, 1 - series
+    pvalues[far] = f_pvalue(statistics[far], df_num, df_denom)
+    return pvalues
 
 
 def range_pvalue(statistic: Any, means: int, df: Any) -> Any:

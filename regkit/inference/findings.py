@@ -1,5 +1,6 @@
 """What a diagnosis of any model is made of: tests, and findings with their remedies."""
 
+import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -10,6 +11,7 @@ import pandas as pd
 
 from regkit.errors import listing
 from regkit.inference.distributions import chi2_pvalue
+from regkit.labelling import frame_of
 
 # Several tests are run, so a stricter level keeps false alarms to about one model in ten.
 LEVEL = 0.01
@@ -57,14 +59,15 @@ class Checks:
     notes: list[str] = field(default_factory=list)
 
     def noting_undefined(self) -> Self:
-        names = listing(self.tests.index[np.isnan(self.tests.to_numpy()[:, 0])], 10, False)
+        undefined = np.isnan(self.tests.to_numpy()[:, 0])
+        names = listing(itertools.compress(self.tests.index.tolist(), undefined), 10, False)
         text = f"Not defined for this model, or with so few rows: {names}."
         return replace(self, notes=[*self.notes, text]) if names else self
 
 
 def tabulated(found: Mapping[str, Outcome]) -> pd.DataFrame:
     values = np.array(list(found.values()), dtype=float).reshape(-1, len(Outcome._fields))
-    return pd.DataFrame(values, list(found), list(Outcome._fields))
+    return frame_of(dict(zip(Outcome._fields, values.T)), found)
 
 
 def rows_as_code(labels: list[Any], attribute: str) -> str:

@@ -17,6 +17,7 @@ from regkit.fit import Fit
 from regkit.inference.after_search import is_selected, refuse_after_search
 from regkit.inference.truncated import truncated_f_pvalue
 from regkit.inference.wald import Joint, combinations, covariance_of, joint_test
+from regkit.linalg.factor import invert_upper
 
 # Among balanced restrictions: what is only rounding, and how closely repeated ones must agree.
 _ROUNDING, _CONSISTENT = 1e-12, 1e-9
@@ -175,6 +176,8 @@ def _by_name(matrix: Any, names: Sequence[str]) -> Any:
 
 def _independent(hypothesis: Hypothesis) -> tuple[Array, Array]:
     """The restrictions that do not follow from the others."""
+    if np.count_nonzero(hypothesis.matrix, axis=0).max() == 1:  # no two share a coefficient
+        return hypothesis.matrix, hypothesis.values
     size = np.abs(hypothesis.matrix).max(axis=1)
     matrix, values = hypothesis.matrix / size[:, None], hypothesis.values / size
     balance = np.abs(matrix).max(axis=0)
@@ -199,7 +202,7 @@ def restrictions(fit: Fit, hypothesis: Hypothesis) -> tuple[Array, Array]:
     gaps = matrix @ np.nan_to_num(fit.params) - values
     # Satterthwaite's df go by the principal axes of the restrictions' estimates, as in lmerTest.
     axes = np.linalg.svd(root)[0]
-    return directions @ axes, solve_triangular(root, gaps, trans="T") @ axes
+    return directions @ axes, gaps @ invert_upper(root) @ axes
 
 
 def _given_search(fit: Fit, matrix: Array, values: Array, gap: Array) -> float:

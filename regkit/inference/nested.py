@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import numbers
 from collections.abc import Sequence
 from functools import partial
 
@@ -17,6 +18,7 @@ from regkit.inference.outcomes import across_indexes
 from regkit.inference.prediction import linear_predictor
 from regkit.inference.projection import coordinates, outside
 from regkit.inference.wald import Joint, classical_test, covariance_of, joint_test
+from regkit.labelling import frame_of
 from regkit.linalg.factor import squared_norms
 from regkit.linalg.subspace import complement, lost_directions
 from regkit.sample.matching import beside, matching_order, same_values, same_weights
@@ -176,16 +178,18 @@ def nested_tests(fits: Sequence[Fit]) -> tuple[pd.DataFrame, list[Joint], list[F
     tests = [nested_test(small, large, fits[-1]) for small, large in itertools.pairwise(fits)]
     for problem in dict.fromkeys(test.problem for test in tests if test.problem):
         warn(f"The F-test is NaN: {problem}.")
-    deviance, aic, bic = np.array(
-        [(f.deviance, *(f.statistics.get(n, np.nan) for n in ("aic", "bic"))) for f in fits]
+    measures = np.array(
+        [(f.deviance, *(f.comparable.get(n, np.nan) for n in ("aic", "bic"))) for f in fits]
     ).T
+    changes = np.diff(measures, prepend=np.nan)
     steps = np.array([(np.nan,) * 3, *((t.df_num, t.statistic, t.pvalue) for t in tests)]).T
     name, statistic = fits[0].deviance_name, "chi2" if fits[-1].inference()[0].known else "F"
     columns = {
-        "df_resid": [fit.df_resid for fit in fits], name: deviance, "df_diff": steps[0],
-        "ss_diff" if name == "ssr" else f"{name}_diff": -np.diff(deviance, prepend=np.nan),
+        "df_resid": [fit.df_resid for fit in fits], name: measures[0], "df_diff": steps[0],
+        "ss_diff" if name == "ssr" else f"{name}_diff": -changes[0],
         statistic: steps[1] * (steps[0] if statistic == "chi2" else 1),
         f"Pr(>{statistic})": steps[2],
-        "aic_change": np.diff(aic, prepend=np.nan), "bic_change": np.diff(bic, prepend=np.nan),
+        "aic_change": changes[1], "bic_change": changes[2],
     }  # fmt: skip
-    return pd.DataFrame(columns, [fit.design.formula.text for fit in fits]), tests, fits
+    whole = ["df_resid"] * all(isinstance(fit.df_resid, numbers.Integral) for fit in fits)
+    return frame_of(columns, [fit.design.formula.text for fit in fits], whole), tests, fits

@@ -17,6 +17,7 @@ from regkit.formula.parsing import Formula
 from regkit.inference.after_search import refuse_after_search
 from regkit.inference.covariance import same_covariance
 from regkit.inference.wald import Joint, classical_test, covariance_of, joint_test, wald_caption
+from regkit.labelling import frame_of
 from regkit.linalg.moments import Coding
 from regkit.linalg.subspace import lost_directions, remove, span
 from regkit.runtime import cached_property, tracked
@@ -162,15 +163,20 @@ def warn_untested(name: str, labels: Sequence[str], tests: Sequence[Joint]) -> N
         warn(f"The {name} of {listing(named, quote=False)} is NaN: {reason}.")
 
 
-def _table(fit: Fit, labels: Sequence[str], tests: Sequence[Joint], wald: bool) -> pd.DataFrame:
+def _table(
+    fit: Fit, labels: Sequence[str], tests: Sequence[Joint], wald: bool, **first: Sequence[float]
+) -> pd.DataFrame:
+    """The tests, after any columns that are to come `first`."""
     warn_untested("test", labels, tests)
     rows = [(t.statistic * t.df_num, t.df_num, t.statistic, t.df_denom, t.pvalue) for t in tests]
-    names = ["chi2", "df", "F", "df_denom", "PR(>F)"]
-    table = pd.DataFrame(np.reshape(rows, (-1, 5)), list(labels), names).astype({"df": int})
-    if not covariance_of(fit).use_t:
-        table = table.drop(columns=["F", "df_denom"]).rename(columns={"PR(>F)": "PR(>chi2)"})
+    chi2, df, statistics, df_denom, pvalues = np.reshape(rows, (-1, 5)).T
+    columns = first | {"chi2": chi2, "df": df}
+    if covariance_of(fit).use_t:
+        columns |= {"F": statistics, "df_denom": df_denom, "PR(>F)": pvalues}
+    else:
+        columns["PR(>chi2)"] = pvalues
     caption = (wald_caption(fit) or "Wald tests") if wald else "Likelihood-ratio tests"
-    return table.rename_axis(columns=caption)
+    return frame_of(columns, labels, ["df"], caption)
 
 
 def anova(fit: Fit, kind: int | str, model: Refitting | None = None) -> pd.DataFrame:
@@ -204,10 +210,9 @@ def anova(fit: Fit, kind: int | str, model: Refitting | None = None) -> pd.DataF
 def _changes(fit: Fit, changes: Iterable[tuple[str, Fit, Joint]]) -> pd.DataFrame:
     """The fit, then each other one with the test between them."""
     labels, fits, tests = zip(("(none)", fit, Joint(math.nan, 0, math.nan)), *changes)
-    table = _table(fit, labels, tests, wald=not _by_ratio(fit))
-    for place, name in enumerate(("deviance", "aic", "bic"), 1):
-        table.insert(place + 1, name, [each.statistics.get(name, math.nan) for each in fits])
-    return table[["df", "deviance", "aic", "bic", "chi2", *table.columns[5:]]]
+    names = "deviance", "aic", "bic"
+    measures = {name: [each.comparable.get(name, math.nan) for each in fits] for name in names}
+    return _table(fit, labels, tests, not _by_ratio(fit), df=[], **measures)
 
 
 def drop_table(fit: Fit, model: Refitting) -> pd.DataFrame:

@@ -19,6 +19,7 @@ from regkit.errors import RegkitError, Unavailable, check_level, listing, warn
 from regkit.fit import Covariance, Fit
 from regkit.inference.after_search import Selected, is_selected, refuse_after_search
 from regkit.inference.distributions import f_pvalue, t_critical, t_pvalue, t_size
+from regkit.labelling import index_of
 from regkit.linalg.factor import invert_upper, squared_norms
 from regkit.linalg.reference import Reference
 from regkit.linalg.subspace import complement
@@ -155,7 +156,7 @@ class Estimates:
         if self.problem:
             warn(f"The p-values and intervals are NaN. {self.problem}")
         names = ["estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high"]
-        return pd.DataFrame(self.table(alpha), index, names)
+        return pd.DataFrame(self.table(alpha), index, index_of(names))
 
 
 def _estimates(fit: Fit, values: Array, errors: Array, loadings: Array, null: Any) -> Estimates:

@@ -170,6 +170,8 @@ class Equations:
     @cached_property
     def _among_others(self) -> sparse.csr_array:
         blocks = {(i, i): _by_level(self.blocks[i]) for i in self.others}
+        if len(blocks) == 1:
+            return blocks.popitem()[1]
         for at, i in enumerate(self.others):
             for j in self.others[:at]:
                 blocks[j, i] = self.tables[j, i]
@@ -516,7 +518,11 @@ def _values(own: Dummies) -> Array:
 
 def _by_level(blocks: Array) -> sparse.csr_array:
     """Each level's small matrix, as one matrix of a factor's columns."""
-    return sparse.block_array([list(map(sparse.diags_array, row)) for row in blocks], format="csr")
+    terms, _, size = blocks.shape
+    columns = np.tile((np.arange(size)[:, None] + size * np.arange(terms)).ravel(), terms)
+    starts = np.arange(0, len(columns) + 1, terms)
+    parts = blocks.transpose(0, 2, 1).ravel(), columns.astype(np.int32), starts.astype(np.int32)
+    return sparse.csr_array(parts, shape=(terms * size,) * 2)
 
 
 class Tabulated(Equations):

@@ -12,6 +12,7 @@ from regkit.inference.after_search import refuse_after_search
 from regkit.inference.covariance import same_covariance
 from regkit.inference.terms import TYPES, left_out, term_test, warn_untested
 from regkit.inference.wald import Joint, classical_test, wald_caption
+from regkit.labelling import frame_of
 from regkit.sample.sum_coding import sum_coded
 
 
@@ -38,9 +39,8 @@ def anova(fit: LinearFit, kind: int | str) -> pd.DataFrame:
     if fit.ssr:
         warn_untested("F-test", formula.labels, tests)
     rows.append((fit.ssr, fit.df_resid, np.nan, np.nan))  # type: ignore[arg-type]
-    names = pd.Index(["sum_sq", "df", "F", "PR(>F)"])
-    names.name = wald_caption(fit)
-    return pd.DataFrame(np.array(rows, dtype=float), [*formula.labels, "Residual"], names)
+    columns = dict(zip(["sum_sq", "df", "F", "PR(>F)"], zip(*rows)))
+    return frame_of(columns, [*formula.labels, "Residual"], caption=wald_caption(fit))
 
 
 def _sequential(fit: LinearFit, term: int) -> tuple[float, Joint]:

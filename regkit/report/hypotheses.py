@@ -142,7 +142,7 @@ class Comparison(_JointNumbers):
     def __init__(self, fits: Sequence[Fit]) -> None:
         self.table, tests, ordered = nested_tests(fits)
         super().__init__(tests[-1])
-        self.statistic = float(self.table.iloc[-1, 4])
+        self.statistic = float(self.table.iat[-1, 4])
         self._details = [f"({n}) {short_formula(fit)}" for n, fit in enumerate(ordered, 1)]
         lines = dict.fromkeys(covariance_line(fit) for fit in ordered[1:])
         if any(fit.is_robust for fit in ordered):

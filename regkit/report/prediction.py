@@ -22,13 +22,12 @@ from regkit.inference.prediction import (
     with_doubt,
 )
 from regkit.inference.wald import joint_df, own_reference
+from regkit.labelling import index_of
 from regkit.links import Link
 from regkit.sample.opening import map_rows
 from regkit.sample.rows import Rows
 
-_COLUMNS = pd.Index(
-    ["mean", "mean_se", "mean_ci_lower", "mean_ci_upper", "obs_ci_lower", "obs_ci_upper"]
-)
+_COLUMNS = "mean", "mean_se", "mean_ci_lower", "mean_ci_upper", "obs_ci_lower", "obs_ci_upper"
 Parts = Callable[[Fit, Rows], Array]
 Label = Callable[[Array, pd.Index], pd.DataFrame]
 
@@ -66,22 +65,25 @@ def by_row(
     return fit.map("Predicting without new data", partial(_of_own_rows, parts, label), like)
 
 
-def _margin(parts: pd.DataFrame, name: str, alpha: float, df: float, doubt: float = 0.0) -> Array:
-    own = np.asarray(parts[f"{name}_df"]) if f"{name}_df" in parts.columns else df
+def _margin(
+    parts: pd.DataFrame | dict[str, Array], name: str, alpha: float, df: float, doubt: float = 0.0
+) -> Array:
+    own = np.asarray(parts[f"{name}_df"]) if f"{name}_df" in parts else df
     return t_critical(alpha, with_doubt(own, doubt)) * np.asarray(parts[name])
 
 
 def _intervals(
-    link: Link, alpha: float, df: float, doubt: float, parts: pd.DataFrame
+    link: Link, alpha: float, df: float, doubt: float, frame: pd.DataFrame
 ) -> pd.DataFrame:
-    index, error = parts["index"].to_numpy(), parts["error"].to_numpy()
+    parts = dict(zip(frame.columns.tolist(), frame.to_numpy().T))
+    index, error = parts["index"], parts["error"]
     mean, margin = link.mean(index), _margin(parts, "error", alpha, df)
     values = [
         mean,
         error * np.abs(link.slope(index)),
         *link.interval(index - margin, index + margin),
     ]
-    if "observed" in parts.columns:
+    if "observed" in parts:
         wide = _margin(parts, "observed", alpha, df, doubt)
         if (np.isnan(wide) & ~np.isnan(margin)).any():
             warn(
@@ -89,7 +91,9 @@ def _intervals(
                 "weights= (1 / the relative error variance) to get_prediction."
             )
         values += [mean - wide, mean + wide]
-    return pd.DataFrame(np.array(values).T, parts.index, _COLUMNS[: len(values)], copy=False)
+    return pd.DataFrame(
+        np.array(values).T, frame.index, index_of(_COLUMNS[: len(values)]), copy=False
+    )
 
 
 class Prediction:
@@ -113,7 +117,7 @@ class Prediction:
             names += [f"{name}_df" for name in names[1:]]
         needs = [weights] if isinstance(weights, str) else []
         parts = partial(_parts, weights=weights, scores=scores)
-        self._parts = by_row(fit, data, parts, names, needs)
+        self._parts = by_row(fit, data, parts, index_of(names), needs)
         self._df, self._doubt = joint_df(fit), fit.variance_doubt
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:

@@ -7,7 +7,6 @@ import re
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from regkit.errors import RegkitError
 from regkit.report import office
@@ -36,6 +35,8 @@ _RULE = "1px solid currentColor"
 
 
 def _visible(text: str) -> str:
+    if text.isprintable():
+        return text
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
@@ -45,6 +46,13 @@ def _width(text: str) -> int:
     from wcwidth import wcswidth
 
     return wcswidth(text)
+
+
+def _padded(column: Sequence[str], letter: str) -> list[str]:
+    """To one width. tabulate would take longer over this than the fit and the summary together."""
+    widths, side = list(map(_width, column)), {"l": "<", "c": "^"}.get(letter, ">")
+    most = max(widths)
+    return [f"{cell:{side}{most + len(cell) - own}}" for cell, own in zip(column, widths)]
 
 
 def _wrapped(text: str, width: int) -> list[str]:
@@ -196,8 +204,8 @@ class Table(Renderable):
                 rows.append([*row[:at], head, *row[at + 1 :]])
                 rows.extend([*[""] * at, line, *[""] * (len(row) - at - 1)] for line in rest)
             rules = [starts[rule] for rule in rules if rule < len(starts)]
-        text = self._laid_out(rows, tablefmt="plain", preserve_whitespace=True)
-        lines: list[str | None] = [line.rstrip() for line in text.split("\n")]
+        padded = map(_padded, zip(*rows), self.align)
+        lines: list[str | None] = ["  ".join(row).rstrip() for row in zip(*padded)]
         for rule in reversed(rules):
             lines.insert(rule, None)
         return [*self._headings(list(zip(*rows))), *lines]
@@ -215,12 +223,6 @@ class Table(Renderable):
             texts.append(heading.center(width + len(heading) - _width(heading)))
             rules.append(("-" if heading else " ") * width)
         return ["  ".join(parts).rstrip() for parts in (texts, rules) if parts]
-
-    def _laid_out(self, rows: Sequence[Sequence[str]], **options: Any) -> str:
-        from tabulate import tabulate  # its table of character widths is slow to load
-
-        sides = [_SIDES[letter] for letter in self.align] if rows else None
-        return tabulate(rows, disable_numparse=True, colalign=sides, **options)
 
     def html(self) -> str:
         def line(row: Sequence[str], tag: str, style: str) -> str:
@@ -270,6 +272,8 @@ class Table(Renderable):
         return "\n".join([*lines, bottom, r"\end{tabular}"])
 
     def markdown(self) -> str:
+        from tabulate import tabulate  # its table of character widths is slow to load
+
         rows = [
             [c.replace("*", r"\*") if _NUMBER.fullmatch(c) else _markdown(c) for c in row]
             for row in self.rows
@@ -282,7 +286,8 @@ class Table(Renderable):
             for pair in itertools.zip_longest(above, self.header, fillvalue="")
         ]
         header = header or [""] * len(self.align)
-        return self._laid_out(rows, headers=header, tablefmt="pipe")
+        sides = [_SIDES[letter] for letter in self.align] if rows else None
+        return tabulate(rows, header, "pipe", disable_numparse=True, colalign=sides)
 
 
 class Code(str):

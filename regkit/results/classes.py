@@ -169,9 +169,9 @@ class MultinomialResult(ClassResult):
     @property
     def _pairs(self) -> pd.MultiIndex:
         design = self._fit.design
-        return pd.MultiIndex.from_product(
-            [self.classes[1:], design.names], names=[design.response, None]
-        )
+        levels = pd.Index(self.classes[1:]), design.index
+        codes = np.divmod(np.arange(len(self._fit.params)), len(design.names))
+        return pd.MultiIndex(levels, codes, names=[design.response, None], verify_integrity=False)
 
     def _by_coefficient(self, values: Array) -> pd.DataFrame:
         return pd.DataFrame(values[self._fit.positions], self._fit.design.index, self._equations)

@@ -10,6 +10,7 @@ import pandas as pd
 from regkit.arrays import Array
 from regkit.estimators.classes.links import ClassLink
 from regkit.fit import Covariance, Fit, Sampling
+from regkit.labelling import index_of
 from regkit.linalg.block import Block
 from regkit.linalg.factor import Triangle, squared_norms
 from regkit.runtime import cached_property
@@ -96,7 +97,7 @@ class ClassFit(Fit):
 
     @property
     def index(self) -> pd.Index:
-        return pd.Index(self.names)
+        return index_of(self.names)
 
     @cached_property
     def one_index(self) -> Fit:

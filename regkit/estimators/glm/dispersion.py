@@ -16,6 +16,7 @@ from regkit.estimators.glm.problem import Problem, weighted_sums
 from regkit.estimators.newton import NotConverged
 from regkit.links import Link
 from regkit.sample.predictor import Predictor
+from regkit.sample.protocol import Sample
 from regkit.sample.rows import Rows
 from regkit.sample.scanning import Batch
 
@@ -26,9 +27,17 @@ _NO_EXCESS = 1e-9  # a variance this near the Poisson's is the Poisson's
 _SUMMED = 2000  # counts up to this have their gamma functions as sums, which do not cancel
 
 
-def _frequencies(rows: Rows) -> pd.Series:
-    codes, counts = pd.factorize(rows.response)
-    return pd.Series(np.bincount(codes, rows.weights), counts)
+def distinct_responses(rows: Rows) -> tuple[Array, Array]:
+    """The values that the response takes, and the weight of each."""
+    codes, values = pd.factorize(rows.response)
+    return values, np.bincount(codes, rows.weights)
+
+
+def _frequencies(sample: Sample) -> pd.Series:
+    return sample.reduce(
+        lambda rows: pd.Series(*distinct_responses(rows)[::-1]),
+        partial(pd.Series.add, fill_value=0),
+    )
 
 
 def _gamma_parts(counts: pd.Series, alpha: float) -> Array:
@@ -36,7 +45,8 @@ def _gamma_parts(counts: pd.Series, alpha: float) -> Array:
     y, theta = counts.index.to_numpy(), 1 / alpha
     top = int(min(y.max(), _SUMMED))
     shares = np.arange(top) / (np.arange(top) + theta)
-    sums = np.pad(np.cumsum([shares, shares * (1 - shares)], axis=1), [(0, 0), (1, 0)])
+    sums = np.zeros((2, top + 1))
+    np.cumsum([shares, shares * (1 - shares)], axis=1, out=sums[:, 1:])
     parts = sums[:, np.minimum(np.rint(y), top).astype(np.intp)]
     if (large := y > top).any():
         ends = np.append(y[large], top) + theta
@@ -53,14 +63,20 @@ def _means(
     return np.where(ignored(batch), 0.0, means) if ignored else means
 
 
-def _mean_parts(means: Callable[[Batch], Array], alpha: float, batch: Batch) -> Array:
-    """The same derivatives, of the part of the likelihood that has the means."""
-    y, mean = batch.response, means(batch)
+def _mean_parts(y: Array, mean: Array | float, alpha: float) -> tuple[Array, Array]:
+    """The same derivatives for each row, of the part of the likelihood that has the means."""
     share = alpha * mean / (1 + alpha * mean)
     first = (np.log1p(alpha * mean) - share) / alpha
-    return weighted_sums(
-        batch, first - y * share, share**2 / alpha - first - y * share * (1 - share)
-    )
+    return first - y * share, share**2 / alpha - first - y * share * (1 - share)
+
+
+def _summed_parts(means: Callable[[Batch], Array], alpha: float, batch: Batch) -> Array:
+    return weighted_sums(batch, *_mean_parts(batch.response, means(batch), alpha))
+
+
+def _move(slope: float, bend: float) -> float:
+    """Newton's step for the logarithm of alpha, by a factor of e at most."""
+    return max(-1.0, min(-slope / bend, 1.0)) if bend < 0 else math.copysign(1, slope)
 
 
 def _excess(means: Callable[[Batch], Array], batch: Batch) -> Array:
@@ -73,10 +89,8 @@ def _best(found: Maximum, counts: pd.Series, alpha: float) -> float:
     problem = found.problem
     means = partial(_means, problem.link, found.predictor, problem.ignored)
     for _ in range(_MOST_MOVES):
-        parts = problem.sample.sum(partial(_mean_parts, means, alpha))
-        slope, bend = parts + _gamma_parts(counts, alpha)
-        move = float(np.clip(-slope / bend, -1, 1)) if bend < 0 else math.copysign(1, slope)
-        alpha *= math.exp(move)
+        parts = problem.sample.sum(partial(_summed_parts, means, alpha))
+        alpha *= math.exp(move := _move(*parts + _gamma_parts(counts, alpha)))
         if abs(move) < 0.03 or alpha * problem.mean < _NO_EXCESS:  # the next round does the rest
             break
     return alpha
@@ -88,7 +102,7 @@ def with_best_alpha(problem: Problem) -> Maximum:
     sample, mean = found.problem.sample, problem.mean
     means = partial(_means, problem.link, found.predictor, found.problem.ignored)
     excess, squares = sample.sum(partial(_excess, means))
-    counts = sample.reduce(_frequencies, partial(pd.Series.add, fill_value=0))
+    counts = _frequencies(sample)
     # A few large counts that are fitted closely can hide the spread of the others from the score.
     alpha, change = _best(found, counts, excess / squares if excess > 0 else 1.0), math.inf
     for _ in range(_MOST_ROUNDS):
@@ -113,3 +127,19 @@ def _saturated(family: Family, batch: Batch) -> Array:
 def log_likelihood(found: Maximum) -> float:
     problem = found.problem
     return float(problem.sample.sum(partial(_saturated, problem.family))[0] - found.step.loss)
+
+
+def constant_log_likelihood(sample: Sample) -> float:
+    """At the best alpha for one mean. That is the counts' average, so their table is enough."""
+    counts = _frequencies(sample)
+    y, weights = counts.index.to_numpy(), counts.to_numpy()
+    mean = float(y @ weights / weights.sum())
+    alpha = float(np.square(y - mean) @ weights / weights.sum() - mean) / mean**2
+    for _ in range(_MOST_MOVES if alpha * mean >= _NO_EXCESS else 0):
+        parts = np.array(_mean_parts(y, mean, alpha)) @ weights
+        alpha *= math.exp(move := _move(*parts + _gamma_parts(counts, alpha)))
+        if abs(move) < _STALLED:
+            break
+    family = NegativeBinomialFamily(alpha) if alpha * mean >= _NO_EXCESS else PoissonFamily()
+    rows = family.saturated(y, 1.0) - family.deviance(y, np.full(len(y), mean)) / 2
+    return float(rows @ weights)

@@ -11,7 +11,12 @@ import scipy
 
 from regkit.arrays import Array
 from regkit.errors import RegkitError
-from regkit.estimators.glm.dispersion import log_likelihood, with_best_alpha
+from regkit.estimators.glm.dispersion import (
+    constant_log_likelihood,
+    distinct_responses,
+    log_likelihood,
+    with_best_alpha,
+)
 from regkit.estimators.glm.families import (
     BinomialFamily,
     Family,
@@ -74,7 +79,7 @@ class LikelihoodFit(Fit):
         """What nested models are compared by. Where it is NaN, they get Wald tests."""
         if self.firth:  # the penalties of two models are not comparable
             return math.nan
-        return -2 * self.statistics["llf"] if self.estimates_alpha else self.measures["deviance"]
+        return -2 * self.comparable["llf"] if self.estimates_alpha else self.measures["deviance"]
 
     @property
     def finite(self) -> Predictor:
@@ -147,6 +152,20 @@ class LikelihoodFit(Fit):
             found |= criteria(found["llf"], self.df + self.nuisance_df, self.nobs)
         return found
 
+    @cached_property
+    def comparable(self) -> dict[str, float]:
+        """The fit found the deviance already, and these need no null model."""
+        deviance = self.measures.get("deviance", math.nan)
+        if "statistics" in vars(self) or "null_deviance" in self.measures or math.isnan(deviance):
+            return self.statistics
+        if not self.has_likelihood:
+            return {"deviance": deviance}
+        self.source.verify()
+        llf = float(_log_likelihoods(self, np.array([deviance]))[0])
+        return {"deviance": deviance, "llf": llf} | criteria(
+            llf, self.df + self.nuisance_df, self.nobs
+        )
+
     def for_saving(self) -> Self:
         kept = {k: v for k, v in self.statistics.items() if k not in ("aic", "bic")}
         return replace(super().for_saving(), measures=kept)
@@ -172,11 +191,23 @@ def _saturated(family: Family, trials: str | None, dispersions: Array, rows: Row
     if not family.is_discrete:
         values = [family.saturated(y, precisions / each) for each in dispersions]
         weights = rows.frequencies
+    elif trials is None:
+        counts, weights = distinct_responses(rows)
+        values = [family.saturated(counts, 1.0)] * len(dispersions)
     else:
-        size = 1.0 if trials is None else rows.used(rows.table.column(trials).numbers) * 1.0
+        size = rows.used(rows.table.column(trials).numbers) * 1.0
         values = [family.saturated(y, size) / size] * len(dispersions)
         weights = rows.weights
     return np.sum(values, axis=1) if weights is None else np.array(values) @ weights
+
+
+def _log_likelihoods(fit: LikelihoodFit, deviances: Array) -> Array:
+    """Of fits to these rows that have those deviances."""
+    if fit.sampling and not fit.sampling.dispersion > 0:
+        return deviances * math.nan
+    source, scales = fit.sample("This"), deviances**0 if fit.is_discrete else deviances / fit.nobs
+    of_rows, needs = partial(_saturated, fit.family, fit.trials, scales), filter(None, [fit.trials])
+    return source.under(source).reduce(of_rows, needs=list(needs)) - deviances / scales / 2
 
 
 def _null_problem(fit: LikelihoodFit, sample: Sample) -> Problem:
@@ -200,15 +231,11 @@ def _measures(fit: LikelihoodFit) -> dict[str, float]:
     if fit.has_likelihood and sampling and not sampling.dispersion > 0:
         found["llf"] = math.nan
     elif fit.has_likelihood:
-        deviances = np.array([deviance, null])
-        scales = np.ones(2) if fit.is_discrete else deviances / fit.nobs
-        of_rows = partial(_saturated, family, fit.trials, scales)
-        llf, llnull = (
-            sample.reduce(of_rows, needs=[fit.trials] if fit.trials else ())
-            - deviances / scales / 2
-        )
-        if fit.estimates_alpha and fit.spans_constant:
+        llf, llnull = _log_likelihoods(fit, np.array([deviance, null]))
+        if fit.estimates_alpha and fit.spans_constant and fit.design.formula.offsets:
             llnull = log_likelihood(with_best_alpha(_null_problem(fit, sample)))
+        elif fit.estimates_alpha and fit.spans_constant:
+            llnull = constant_log_likelihood(sample)
         found |= {"llf": float(llf), "llnull": float(llnull)}
         if fit.is_discrete:
             found["prsquared"] = float(1 - llf / llnull)

@@ -234,6 +234,8 @@ class _Examination:
             yield Finding.influential(self.influential, top, *self._resistant("bisquare")[:1])
 
     def collinearity(self) -> Iterator[Finding]:
+        if not self.found["vif"].statistic > 10:
+            return
         # A variable overlaps with its own powers and interactions by design.
         columns = list(map(self.formula.reads, self.formula.terms))
         uses = Counter(name for names in columns for name in names)

@@ -6,7 +6,7 @@ import pandas as pd
 from regkit.arrays import Array
 from regkit.errors import listing, warn
 from regkit.estimators.linear_fit import LinearFit
-from regkit.inference.distributions import f_pvalue, t_pvalue
+from regkit.inference.distributions import small_f_pvalues, t_pvalue
 from regkit.inference.fixed_effects import absorption_of
 from regkit.inference.projection import (
     leverage_rounding,
@@ -116,7 +116,7 @@ class Influence:
 
     @property
     def cooks_distance(self) -> tuple[Array, Array]:
-        return self.distances, f_pvalue(self.distances, self._fit.df, self._fit.df_resid)
+        return self.distances, small_f_pvalues(self.distances, self._fit.df, self._fit.df_resid)
 
     @property
     def dffits(self) -> tuple[Array, float]:

@@ -14,6 +14,7 @@ from regkit.inference.covariance import same_covariance
 from regkit.inference.nested import nested_test
 from regkit.inference.terms import candidates, term_test, warn_untested
 from regkit.inference.wald import Joint, wald_caption
+from regkit.labelling import frame_of
 from regkit.sample.protocol import Sample
 
 _Change = tuple[str, float, Joint]  # a term, the change in the sum of squares, and its test
@@ -30,11 +31,11 @@ def _table(fit: LinearFit, changes: Sequence[_Change], sign: int) -> pd.DataFram
     llf = log_likelihood(ssr, fit.nobs, fit.source.log_det)
     for label, _, test in changes if fit.ssr else ():
         warn_untested("F-test", [label], [test])
-    columns = {"df": df.astype(int), "sum_sq": squares, "ssr": ssr}
+    columns = {"df": df, "sum_sq": squares, "ssr": ssr}
     columns |= criteria(llf, fit.df + fit.nuisance_df + sign * df, fit.nobs)
     columns |= {"F": statistics, "PR(>F)": pvalues}
-    table = pd.DataFrame(columns, ["(none)", *(label for label, _, _ in changes)])
-    return table.rename_axis(columns=wald_caption(fit))
+    labels = ["(none)", *(label for label, _, _ in changes)]
+    return frame_of(columns, labels, ["df"], wald_caption(fit))
 
 
 def drop_table(fit: LinearFit) -> pd.DataFrame:
