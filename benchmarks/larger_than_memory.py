@@ -14,6 +14,7 @@ import tempfile
 import time
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import dask.dataframe as dd
 import numpy as np
@@ -22,6 +23,7 @@ from dask.distributed import Client, LocalCluster
 from harness import machine, seconds
 
 import regkit as rk
+from regkit.data.dask_table import DaskTable
 
 SLOPES = {"x0": 1.0, "x1": -2.0, "x2": 0.5, "x3": 3.0}
 WORKERS, FIRMS, MOVING = 1_000_000, 20_000, 0.04
@@ -50,7 +52,9 @@ def write_part(folder, number, rows=1_000_000):
 
 
 def fitted(model, formula, frame, options):
-    return model(formula, frame).fit(**options)
+    """The result, and the number of passes that it took."""
+    with mock.patch.object(DaskTable, "reduce", autospec=True, side_effect=DaskTable.reduce) as spy:
+        return model(formula, frame).fit(**options), spy.call_count
 
 
 def best_time(function):
@@ -72,8 +76,8 @@ def peak_megabytes():
 def main(sizes):
     print(machine(), end="\n\n")
     print(
-        "| Model | Rows | Reading the columns | Fit | Ratio | Peak memory of a worker "
-        "| Of the client |\n|---|--:|--:|--:|--:|--:|--:|"
+        "| Model | Rows | Reading the columns | Fit | Passes | Ratio for each "
+        "| Peak memory of a worker | Of the client |\n|---|--:|--:|--:|--:|--:|--:|--:|"
     )
     cluster = LocalCluster(
         n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
@@ -87,13 +91,14 @@ def main(sizes):
             frame = dd.read_parquet(sorted(Path(folder).iterdir())[:size])
             cells = frame[re.findall(r"\w+", formula)].map_partitions(lambda p: pd.Series([p.size]))
             reading = best_time(cells.compute)[1]
-            result, fitting = best_time(partial(fitted, model, formula, frame, options))
+            (result, passes), fitting = best_time(partial(fitted, model, formula, frame, options))
             errors = (result.params[list(SLOPES)] - pd.Series(SLOPES)) / result.bse[list(SLOPES)]
             assert result.nobs == size * 1_000_000 and errors.abs().max() < 5
             peak = max(client.run(peak_megabytes).values())
             print(
                 f"| {name} | {result.nobs:,} | {seconds(reading)} | {seconds(fitting)} | "
-                f"{fitting / reading:.2f} | {peak:.0f} MB | {peak_megabytes():.0f} MB |"
+                f"{passes} | {fitting / reading / passes:.2f} | "
+                f"{peak:.0f} MB | {peak_megabytes():.0f} MB |"
             )
 
 

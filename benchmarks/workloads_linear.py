@@ -2,6 +2,9 @@
 
 import subprocess
 import sys
+import tempfile
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -83,6 +86,40 @@ def large():
         return result.params.iloc[1:] + 0 * result.bse.iloc[1:]
 
     yield Workload("wide, coefficients", wide.data, ours, [Peer("scikit-learn", slopes, 2)])
+
+
+def ill_conditioned():
+    def data(seed, columns):
+        frame, random = numeric(seed, 1_000_000, columns, g=4), np.random.default_rng([seed, 1])
+        near = frame["x0"] + 1e-4 * random.normal(size=len(frame))
+        return frame.assign(near=near, t=random.integers(1990, 2021, len(frame)))
+
+    for name, columns, more in (("tall", 20, "near"), ("years and text", 5, "t + I(t**2) + g")):
+        shaped, formula = partial(data, columns=columns), f"{terms(columns)} + {more}"
+        yield least_squares(f"ill-conditioned: {name}", shaped, formula, [15])
+
+
+def many_levels():
+    """The peer here is the fit itself."""
+    formula, fits = terms(2) + " + firm", {}
+
+    def data(seed):
+        frame = numeric(seed, 1_000_000, 2, firm=5_000)
+        fits[id(frame)] = rk.OLS(formula, frame).fit()
+        return frame
+
+    def errors(d):
+        return fits[id(d)].get_robustcov_results("HC3").bse.size
+
+    def saved(d):
+        with tempfile.TemporaryDirectory() as folder:
+            fits[id(d)].save(Path(folder, "model.json"))
+        return fits[id(d)].params.size
+
+    own = Peer("its fit", lambda d: rk.OLS(formula, d).fit().bse.size, 1)
+    yield Workload("5,000 levels: HC3", data, errors, [own])
+    fits.clear()
+    yield Workload("5,000 levels: save", data, saved, [own])
 
 
 def robust():
@@ -252,5 +289,6 @@ def start_up():
 
 
 def everything():
-    for group in (small, large, robust, absorbed, penalised, selection, autoregressive, start_up):
+    sizes = small, large, ill_conditioned, many_levels
+    for group in (*sizes, robust, absorbed, penalised, selection, autoregressive, start_up):
         yield from group()

@@ -245,11 +245,17 @@ class Fit(Record):
 
     deviance_name: ClassVar[str] = "deviance"
     headline: ClassVar[tuple[str, ...]] = ("rsquared", "rsquared_within", "prsquared")  # for tables
+    has_family: ClassVar[bool] = False  # and so residuals and a deviance for each row
     predicts_observations: ClassVar[bool] = False  # with intervals, from `new_variance`
 
     def __post_init__(self) -> None:
         if not self.nobs:
             object.__setattr__(self, "nobs", self.source.ledger.nobs)
+
+    @cached_property
+    def memo(self) -> dict[str, Any]:
+        """Where an analysis keeps what several calls ask of this very record."""
+        return {}
 
     @property
     def design(self) -> Design:

@@ -63,6 +63,8 @@ def careful(monkeypatch):
         (3000, 0.005, 1, True, 14),
         (150_000, 0.005, 1, False, 9),
         (150_000, 0.001, 1, True, 14),
+        (150_000, 8e-5, 1, True, 14),
+        (150_000, 3e-5, 1, True, 14),
         (150_000, 1, 1e-6, True, 13),
     ],
 )
@@ -153,3 +155,20 @@ def test_nist(name):
     found = digits(result.params, certified[:, 0]), digits(result.bse, certified[:, 1])
     print(f"{name}: {found[0]:.1f} / {found[1]:.1f}")
     assert found[0] >= (7 if name == "Filip" else 13) and found[1] >= (7 if name == "Filip" else 12)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("terms", ["x + near + g", "x + near + g * t + I(t**2)"])
+def test_many_rows_that_are_nearly_collinear(terms, weighted):
+    """Repeating every row leaves the estimates as they are, and takes the route for many rows."""
+    random, row = np.random.default_rng(3), np.arange(600)
+    x = random.normal(size=600)
+    few = pd.DataFrame({"x": x, "near": x + 1e-4 * random.normal(size=600), "t": 1990 + row % 31})
+    few = few.assign(g=np.array(list("abcd"))[row % 4], w=1 + row % 7 * weighted / 3)
+    few["y"] = few.x + np.sin(few.t) + random.normal(size=600)
+    small, large = (
+        rk.WLS(f"y ~ {terms}", rows, weights="w" if weighted else None).fit()
+        for rows in (few, pd.concat([few] * 300))
+    )
+    close(large.params / small.bse, small.tvalues, 0, 1e-10)
+    close(large.bse, small.bse * np.sqrt(small.df_resid / large.df_resid), 1e-10)

@@ -104,9 +104,9 @@ def test_use_t_false_gives_the_normal(wages):
 
 
 def test_too_few_clusters_give_nan_with_the_reason(sim):
+    result = rk.OLS("y ~ x + z + g", sim).fit(cov_type="cluster", cov_kwds={"groups": "h"})
     with warns("3 clusters are too few"):
-        result = rk.OLS("y ~ x + z + g", sim).fit(cov_type="cluster", cov_kwds={"groups": "h"})
-    assert np.isnan(result.fvalue) and result.bse.notna().all()
+        assert np.isnan(result.fvalue) and result.bse.notna().all()
     assert "too few" in str(result.summary())
     with warns("too few"):
         assert np.isnan(result.anova().loc["g", "F"])

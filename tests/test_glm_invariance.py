@@ -11,8 +11,9 @@ from support import close, quietly, refuses
 from test_glm import BY_FIRM, DATA
 
 import regkit as rk
-from regkit.estimators.glm import problem, scaling
+from regkit.estimators.glm import scaling
 from regkit.estimators.newton import Newton
+from regkit.sample import thinning
 
 ROWS = DATA.assign(said=np.where(DATA["e"], "yes", "no"), f=1 + DATA.index % 3)
 MODELS = {
@@ -137,7 +138,7 @@ def test_a_quick_start_changes_nothing_but_the_passes(kind, formula, monkeypatch
     with quietly():
         quick = kind(formula, data, weights="t").fit()
         assert sum(count > 100_000 for count in passes) <= 4
-        monkeypatch.setattr(problem, "_FEW_ROWS", 10**9)
+        monkeypatch.setattr(thinning, "_FEW_ROWS", 10**9)
         monkeypatch.setattr(scaling, "_FEWEST_ROWS", 10**9)
         slow = kind(formula, data, weights="t").fit()
     same(quick, slow)

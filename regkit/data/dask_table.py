@@ -11,6 +11,7 @@ from typing import Any
 import pandas as pd
 
 from regkit.arrays import Array
+from regkit.data.columns import kind_of
 from regkit.data.frames import PandasTable, as_table
 from regkit.data.panel import Shifted, source_of
 from regkit.data.table import Table, is_dask, level_names, unknown_column
@@ -19,7 +20,7 @@ from regkit.runtime import cached_property
 
 Derived = tuple[tuple[str, Callable[[Table], Array], tuple[str, ...]], ...]
 
-_FAN_IN = 8
+_FAN_IN, _ROWS_INSPECTED = 8, 1000
 
 
 def _table(frame: pd.DataFrame, derived: Derived, info: Mapping[str, Any] | None) -> Table:
@@ -142,6 +143,12 @@ class DaskTable:
         aligned = self.frame[[]].map_partitions(_aligned, value, role, meta=value._meta)
         frame = self.frame.assign(**{name: aligned})
         return self._with(frame, self.derived, (*self.reserved, name)), name
+
+    def kind(self, name: str) -> str:
+        """Numbers and flags are told by their type, without a pass."""
+        meta = self.frame._meta
+        known = name in meta and meta[name].dtype.kind in "fiub"
+        return kind_of(meta[name] if known else self.head(name, _ROWS_INSPECTED))
 
     def head(self, name: str, count: int) -> pd.Series:
         first = methodcaller("head", name, count)

@@ -282,6 +282,9 @@ class Table:
         masks = in_threads(operator.attrgetter("missing"), columns, len(self) >= _THREADED)
         return {column.name: mask for column, mask in zip(columns, masks) if mask is not None}
 
+    def kind(self, name: str) -> str:
+        return self.column(name).kind
+
     def head(self, name: str, count: int) -> pd.Series:
         return self.column(name).series.iloc[:count]
 

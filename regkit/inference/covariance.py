@@ -1,8 +1,9 @@
 """Choosing a covariance, and those that are robust to unequal variance."""
 
+import operator
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any, TypeVar
 
 import numpy as np
@@ -92,8 +93,9 @@ def with_covariance(
     if use_t is None:  # a covariance with its own reference needs it to hold the level
         use_t = not sampling.known or covariance.reference is not None
     covariance = replace(covariance, kind=kind, use_t=bool(use_t), settings=options)
-    warnings = covariance.warnings + covariance_warnings(replace(fit, covariance=covariance))
-    return replace(fit, covariance=replace(covariance, warnings=warnings))
+    if more := covariance_warnings(fit := replace(fit, covariance=covariance)):
+        return replace(fit, covariance=replace(covariance, warnings=covariance.warnings + more))
+    return fit
 
 
 def same_covariance(fit: AnyFit, like: Fit) -> AnyFit:
@@ -134,7 +136,7 @@ def _row_meat(power: int, fit: Fit) -> tuple[Array, list[ExactRow]]:
         blocks = (scores.independent(*item, power, leverage) for item in rows.blocks(part))
         return cross_products(blocks, scores.width)
 
-    return np.sum(list(rows.over_parts(meat)), axis=0), scores.exact_rows
+    return reduce(operator.add, rows.over_parts(meat)), scores.exact_rows
 
 
 def _heteroskedastic(fit: Fit, kind: str) -> Covariance:

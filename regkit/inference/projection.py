@@ -26,6 +26,20 @@ def leverage_rounding(fit: Fit) -> float:
     return _ABSORBED if fit.absorbed else max(_LEAST, _PER_CONDITION * float(inflation) ** 0.5)
 
 
+def _where_filled(fit: Fit, left: Array, right: Array) -> Array:
+    """The symmetric ``left @ right.T``, in those pairs of raw columns that a row can fill. No row
+    has two levels of the largest factor."""
+    start, size = max((cells[:2] for cells in fit.design.layout.cells), key=lambda own: own[1])
+    if 2 * size < len(left) or len(left) != fit.design.layout.width:
+        return left @ right.T
+    levels, others = np.arange(start, start + size), np.r_[:start, start + size : len(left)]
+    matrix = np.zeros((len(left),) * 2)
+    matrix[others] = left[others] @ right.T
+    matrix[:, others] = matrix[others].T
+    matrix[levels, levels] = np.einsum("ij,ij->i", left, right)[levels]
+    return matrix
+
+
 def quadratic_form(
     fit: Fit, count: int, inner: Array | None = None, scores: bool = False
 ) -> Callable[[Block], Array]:
@@ -36,7 +50,7 @@ def quadratic_form(
         and fit.design.layout.cells
         and raw_products_suffice(fit, count)
     ):
-        matrix = basis @ basis.T if inner is None else basis @ inner @ basis.T
+        matrix = _where_filled(fit, basis, basis if inner is None else basis @ inner)
         return lambda block: block.quadratic(matrix)
 
     def form(block: Block) -> Array:

@@ -14,6 +14,7 @@ from regkit.inference.projection import leverage_rounding, raw_products_suffice
 from regkit.linalg.block import Block
 from regkit.linalg.factor import squared_norms
 from regkit.linalg.links import Links
+from regkit.linalg.staircase import sandwiched
 
 PURPOSE = "A robust covariance"
 # A residual this small beside the others, or a leverage this near 1, gets a closer look.
@@ -133,7 +134,7 @@ class Scores:
         return self.fit.rows.each(lambda *item: self.of(*item).solid(), self.width)
 
     def in_basis(self, meat: Array) -> Array:
-        return self.basis.T @ meat @ self.basis if self.raw else meat
+        return sandwiched(self.basis, meat) if self.raw else meat
 
     def covariance(
         self, description: str, meat: Array, exact: list[ExactRow], **others: Any

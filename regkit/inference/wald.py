@@ -22,6 +22,7 @@ from regkit.inference.distributions import f_pvalue, t_critical, t_pvalue, t_siz
 from regkit.labelling import index_of
 from regkit.linalg.factor import invert_upper, squared_norms
 from regkit.linalg.reference import Reference
+from regkit.linalg.staircase import quadratic_rows
 from regkit.linalg.subspace import complement
 from regkit.runtime import cached_property
 
@@ -53,15 +54,16 @@ def standard_errors(fit: Fit, loadings: Array) -> Array:
     covariance, classical = covariance_of(fit), squared_norms(loadings)
     if covariance.inner is None:
         return np.sqrt(fit.dispersion * classical)
-    variances = np.einsum("ij,ij->i", loadings @ covariance.inner, loadings)
+    variances = quadratic_rows(loadings, covariance.inner)
     unmeasured = None if covariance.unmeasured is None else loadings @ covariance.unmeasured
     return np.sqrt(screened(fit, variances, classical, unmeasured))
 
 
 def coefficient_errors(fit: Fit) -> Array:
-    errors = standard_errors(fit, fit.root.loadings)
-    errors[np.isnan(fit.params)] = np.nan
-    return errors
+    if "errors" not in fit.memo:
+        errors = standard_errors(fit, fit.root.loadings)
+        fit.memo["errors"] = np.where(np.isnan(fit.params), np.nan, errors)
+    return fit.memo["errors"].copy()
 
 
 def coefficient_covariance(fit: Fit) -> Array:
@@ -254,10 +256,12 @@ def joint_test(fit: Fit, directions: Array, distances: Array | None = None) -> J
 def overall_test(fit: Fit) -> Joint:
     """The test that everything but the constant, or the absorbed effects, is zero, so far as the
     covariance can measure it. After a search there is none."""
-    return _overall(fit, _referred)
+    if "overall" not in fit.memo:
+        fit.memo["overall"] = _overall(fit)
+    return fit.memo["overall"]
 
 
-def _overall(fit: Fit, tested: Callable[..., Joint]) -> Joint:
+def _overall(fit: Fit) -> Joint:
     if is_selected(fit):
         return Joint(math.nan, 0, math.nan, "it cannot account for the search")
     (sampling, covariance), first = fit.inference("F-test"), int(np.count_nonzero(fit.owners < 0))
@@ -269,22 +273,26 @@ def _overall(fit: Fit, tested: Callable[..., Joint]) -> Joint:
     if covariance.unmeasured is not None:
         testable = complement(along(covariance.unmeasured), _DEPENDS).T
         if 0 < len(testable) < len(z):
-            test = tested(fit, testable @ z, lambda matrix: testable @ along(matrix))
+            test = _referred(fit, testable @ z, lambda matrix: testable @ along(matrix))
             return test._replace(untested=len(z) - len(testable))
-    return tested(fit, z, along)
+    return _referred(fit, z, along)
 
 
 def covariance_warnings(fit: Fit) -> tuple[str, ...]:
-    """Why a robust covariance leaves standard errors or the overall test undefined."""
-    if not fit.dispersion > 0:
+    """Why a robust covariance leaves standard errors undefined."""
+    if not fit.dispersion > 0 or covariance_of(fit).unmeasured is not None:
         return ()
-    found, names, overall = [], fit.names, _overall(fit, _wald)
-    undefined = np.flatnonzero(np.isnan(coefficient_errors(fit)) & ~np.isnan(fit.params))
-    if len(undefined) and covariance_of(fit).unmeasured is None:
-        found.append(
-            f"The robust variance of {listing([names[j] for j in undefined], quote=False)} is zero "
-            "or negative, so its standard error is NaN: too few clusters or rows bear on it."
-        )
-    if overall.df_num and overall.problem and covariance_of(fit).unmeasured is None:
-        found.append(f"The overall F-test is NaN: {overall.problem}.")
-    return tuple(found)
+    undefined = (np.isnan(coefficient_errors(fit)) & ~np.isnan(fit.params)).nonzero()[0]
+    if not len(undefined):
+        return ()
+    return (
+        f"The robust variance of {listing([fit.names[j] for j in undefined], quote=False)} is zero "
+        "or negative, so its standard error is NaN: too few clusters or rows bear on it.",
+    )
+
+
+def overall_problem(fit: Fit) -> str | None:
+    """Why the covariance leaves the overall test undefined, where no warning has said so."""
+    test = overall_test(fit)
+    unsaid = test.df_num and fit.dispersion > 0 and covariance_of(fit).unmeasured is None
+    return f"The overall F-test is NaN: {test.problem}." if test.problem and unsaid else None

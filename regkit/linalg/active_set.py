@@ -22,7 +22,9 @@ MOST_ITERATIONS = 2000
 _HISTORY = 16
 _DAMPING = 1e-11  # above the rounding of a sum of squares
 _TIE = 1e-10  # a score within this share of its penalty does not enter
-_GUESSES = 8
+_GUESSES = _REFINEMENTS = 8
+# A factor serves while its ridge is off by less than this share of its least squared pivot.
+_STALE = 0.03
 # Shares of a squared norm: under the first a column is dependent; the others are rounding.
 _DEPENDENT, _ROUNDING, _JITTER = 1e-10, 1e-14, 1e-13
 _LOWEST_APPROACH = 1e-6  # of the largest useful penalty
@@ -41,8 +43,11 @@ def _subtract(target: Array, multiple: float, source: Array, count: int) -> None
 
 
 def _forward(root: Array, vector: Array, size: int) -> None:
-    for i in range(size):
-        vector[i] = (vector[i] - _dot(root[i], vector, i)) / root[i, i]
+    first = 0
+    while first < size and vector[first] == 0:  # as for all but the columns that have just entered
+        first += 1
+    for i in range(first, size):
+        vector[i] = (vector[i] - _dot(root[i, first:], vector[first:], i - first)) / root[i, i]
 
 
 def _remove(root: Array, place: int, size: int, turns: Array) -> None:
@@ -66,21 +71,24 @@ def _follow(
     heights: Array,
     penalties: Array,
     ridge: float,
+    factored: float,
     active: Array,
     size: int,
     root: Array,
     beta: Array,
+    slope: Array,
     out: Array,
     iterations: int,
 ) -> tuple[int, bool]:
-    """Solve for each penalty in turn, from `beta` and the factor of its `active` columns.
+    """Solve for each penalty in turn, from `beta`, the `slope` of its `active` columns there, and
+    their factor. That may have been `factored` under a slightly different ridge.
 
     Row `j` of `x` is a column of the problem, and is zero from `heights[j]` on.
     """
     width, length = x.shape
     room, tolerance = len(active), TOLERANCE * math.sqrt(_dot(y, y, length))
     signs, gradient, excess = np.zeros(width), np.zeros(width), np.zeros(width)
-    slope, step, turns = np.zeros(room), np.zeros(room), np.zeros((2, room))
+    step, turns = np.zeros(room), np.zeros((2, room))
     # A gradient from an earlier residual bounds the present one, which spares most products.
     past, bounds = np.zeros((_HISTORY, length)), np.zeros((2, _HISTORY))
     seen, candidates = np.zeros(width, np.int64), np.zeros(width, np.int64)
@@ -92,7 +100,8 @@ def _follow(
         for a in range(size):
             slope[a] += (before - penalty) * signs[active[a]]
         before = penalty
-        for _ in range(iterations):
+        for attempt in range(iterations):
+            refinements = _REFINEMENTS if attempt else 0  # columns usually enter after the first
             while size:
                 for a in range(size):
                     step[a] = slope[a]
@@ -104,9 +113,14 @@ def _follow(
                 for a in range(size):
                     if step[a] * signs[active[a]] < 0 and -beta[active[a]] / step[a] <= share:
                         share, blocker = -beta[active[a]] / step[a], a
+                rough = False
                 for a in range(size):
                     beta[active[a]] += share * step[a]
-                    slope[a] *= 1 - share
+                    slope[a] = (1 - share) * slope[a] + share * (factored - ridge) * step[a]
+                    rough = rough or abs(slope[a]) > 50 * tolerance * norms[active[a]]
+                if blocker < 0 and rough and refinements:
+                    refinements -= 1
+                    continue
                 if blocker < 0:
                     break
                 beta[active[blocker]] = signs[active[blocker]] = 0.0
@@ -158,7 +172,7 @@ def _follow(
                 for a in range(size):
                     new[a] = _dot(x[j], x[active[a]], min(heights[j], heights[active[a]]))
                 _forward(root, new, size)
-                pivot = norms[j] ** 2 + ridge - _dot(new, new, size)
+                pivot = norms[j] ** 2 + factored - _dot(new, new, size)
                 dependent = pivot < _DEPENDENT * norms[j] ** 2
                 if dependent and turn:
                     continue
@@ -198,7 +212,7 @@ def sparse_path(x: Array, y: Array, l1: Array, l2: Array) -> tuple[Array, bool]:
         l1, l2 = np.append(approach, l1), np.append(np.full(20, l2[0]), l2)
     room = min(width, limits.COLUMNS if l2.any() else length + 1)
     active, root = np.zeros(room, np.int64), np.empty((room, room))
-    beta, out = np.zeros(width), np.zeros((len(l1), width))
+    beta, slope, out = np.zeros(width), np.zeros(room), np.zeros((len(l1), width))
     size, converged, small = 0, True, x.size * (len(l1) + width) <= 40_000
     edges = [0, *(np.flatnonzero(np.diff(l2)) + 1), len(l1)]
     gram = columns @ columns.T if len(edges) > 2 and width <= length else None
@@ -215,15 +229,19 @@ def sparse_path(x: Array, y: Array, l1: Array, l2: Array) -> tuple[Array, bool]:
 
     factored = l2[0]
     for start, stop in itertools.pairwise(edges):
+        ridge, now = l2[start], beta[active[:size]]
+        slope[:size] += (l1[start - 1] - l1[start]) * np.sign(now) + (l2[start - 1] - ridge) * now
         # A factor with nearly the right ridge part costs only a few more iterations.
-        close = size > 100 and factored - l2[start] < 0.01 * root.diagonal()[:size].min() ** 2
-        for iterations in (20, MOST_ITERATIONS) if close else (MOST_ITERATIONS,):
-            if size and iterations == MOST_ITERATIONS:
-                refactor(factored := l2[start])
+        leeway = _STALE * root.diagonal()[:size].min() ** 2 if size > 100 else 0.0
+        for iterations in (20, MOST_ITERATIONS) if leeway else (MOST_ITERATIONS,):
+            if iterations == MOST_ITERATIONS:
+                refactor(factored := ridge)
+            elif factored - ridge > leeway:  # for the penalties to come, too
+                refactor(factored := max(ridge - leeway, 0.75 * ridge))
             out[start:stop] = 0.0
             size, settled = _KERNEL(
-                columns, y, norms, heights, l1[start:stop], float(l2[start]), active, size, root,
-                beta, out[start:stop], iterations, small=small,
+                columns, y, norms, heights, l1[start:stop], float(ridge), float(factored), active,
+                size, root, beta, slope, out[start:stop], iterations, small=small,
             )  # fmt: skip
             if settled:
                 break

@@ -12,6 +12,7 @@ from regkit.arrays import Array
 # BLAS multiplies narrow matrices several times faster in batches that need no repacking.
 NARROW = 32
 BATCH = 256
+_FEW_LEVELS = 10
 
 
 class Dummies(NamedTuple):
@@ -154,21 +155,40 @@ def level_sums(coded: Dummies, columns: Array) -> Array:
     return sums
 
 
+def _is_batched(matrix: Array) -> bool:
+    narrow = matrix.shape[1] <= NARROW and len(matrix) >= 4 * BATCH
+    return narrow and matrix.strides[0] == matrix.itemsize
+
+
+def _product(a: Array, b: Array) -> Array:
+    """``a.T @ b``."""
+    if not (_is_batched(a) and _is_batched(b) and a.size and b.size):
+        return a.T @ b
+    whole = len(a) - len(a) % BATCH
+    left, right = (m[:whole].T.reshape(m.shape[1], -1, BATCH) for m in (a, b))
+    product = (left.transpose(1, 0, 2) @ right.transpose(1, 2, 0)).sum(axis=0)
+    return product if whole == len(a) else product + a[whole:].T @ b[whole:]
+
+
 def gram(matrix: Array) -> Array:
     """``matrix.T @ matrix``."""
-    count, width = matrix.shape
-    whole = count - count % BATCH
-    if not 1 < width <= NARROW or whole < 4 * BATCH or matrix.strides[0] != matrix.itemsize:
+    if matrix.shape[1] < 2 or not _is_batched(matrix):
         return matrix.T @ matrix
-    batches = matrix[:whole].T.reshape(width, -1, BATCH).transpose(1, 0, 2)
-    product = np.empty((width, width))
+    product = np.empty((matrix.shape[1],) * 2)
     # Leaving out one row keeps numpy from choosing the symmetric routine, which is the slow one.
-    product[1:] = (batches[:, 1:] @ batches.transpose(0, 2, 1)).sum(axis=0)
+    product[1:] = _product(matrix[:, 1:], matrix)
     product[0, 1:] = product[1:, 0]
-    product[0, 0] = np.einsum("i,i", matrix[:whole, 0], matrix[:whole, 0])
-    if whole < count:
-        product += matrix[whole:].T @ matrix[whole:]
+    product[0, 0] = np.einsum("i,i", matrix[:, 0], matrix[:, 0])
     return product
+
+
+def _dense_sums(coded: Dummies, columns: Array) -> Array:
+    """`level_sums` of finite columns. For a few levels BLAS is quicker, and frees other threads."""
+    if coded.size > min(columns.shape[1], _FEW_LEVELS) or not _is_batched(columns):
+        return level_sums(coded, columns)
+    filled = coded.codes == np.arange(coded.size)[:, None]
+    dummies = filled.astype(float) if coded.values is None else filled * coded.values
+    return _product(dummies.T, columns)
 
 
 def add_square(half: Array, block: Block) -> None:
@@ -180,19 +200,22 @@ def add_square(half: Array, block: Block) -> None:
     square *= 0.5
     half[:dense, :dense] += square
     for s in block.dummies:
-        half[s.span, :dense] += level_sums(s, block.dense)
+        half[s.span, :dense] += _dense_sums(s, block.dense)
     for s, t in block._pairs():
         _add_pair(half, s, t, 0.5 if s is t else 1.0)
 
 
-def add_product(half: Array, a: Block, b: Block) -> None:
-    """Add to `half` so that ``half + half.T`` grows by ``a.T @ b + b.T @ a``."""
+def add_product(half: Array, a: Block, b: Block, factor: float = 1.0) -> None:
+    """Add to `half` so that ``half + half.T`` grows by `factor` times ``a.T @ b + b.T @ a``.
+    Dummies that are zero in one of the blocks may be left out of it."""
     dense = a.dense.shape[1]
-    half[:dense, :dense] += a.dense.T @ b.dense
-    for s, twin in zip(a.dummies, b.dummies):
-        half[s.span, :dense] += level_sums(s, b.dense) + level_sums(twin, a.dense)
+    half[:dense, :dense] += factor * _product(a.dense, b.dense)
+    for t in b.dummies:
+        half[t.span, :dense] += factor * _dense_sums(t, a.dense)
+    for s in a.dummies:
+        half[s.span, :dense] += factor * _dense_sums(s, b.dense)
         for t in b.dummies:
-            _add_pair(half, s, t, 1.0)
+            _add_pair(half, s, t, factor)
 
 
 def _add_pair(half: Array, s: Dummies, t: Dummies, factor: float) -> None:

@@ -15,6 +15,8 @@ from regkit.arrays import Array
 Pair = tuple[Array, Array]  # a value, and what rounding it to float64 left over
 
 _PANEL = 64
+GRID = 2.0**-26
+_COARSE = 1.5 / GRID  # adding this to a value below 1 rounds it to a multiple of that
 _SETTLED = 1e-12  # after a step this small, the next would be below the pairs' last digit
 
 
@@ -55,12 +57,17 @@ def power_above(norms: Any) -> Array:
     return np.ldexp(1.0, np.frexp(1.01 * np.asarray(norms))[1])
 
 
+def leading(values: Array, unit: Any) -> Array:
+    """The leading bits of columns of norm below `unit`, whose sums of products are exact."""
+    first = values + unit * _COARSE
+    first -= unit * _COARSE
+    return first
+
+
 def slices(high: Array, low: Any, unit: Any, length: int) -> tuple[Array, Array, Array]:
     """Cut columns of norm below `unit` in three; products of the first two slices are exact."""
-    coarse = unit * (1.5 * 2.0**26)
-    fine = coarse * 2.0 ** ((max(length - 1, 1).bit_length() + 1) // 2 - 27)
-    first = high + coarse
-    first -= coarse
+    fine = unit * _COARSE * 2.0 ** ((max(length - 1, 1).bit_length() + 1) // 2 - 27)
+    first = leading(high, unit)
     third = high - first
     second = third + fine
     second -= fine

@@ -227,11 +227,11 @@ def invert_upper(triangle: Array) -> Array:
     return inverse
 
 
-def quick_triangle(gram: Array, columns: Columns) -> Triangle | None:
+def quick_triangle(gram: Array, columns: Columns, allowance: float = 0.0) -> Triangle | None:
     """The factor by plain Cholesky, or None unless that is accurate.
 
     Cross-products lose as many digits as the largest variance inflation of ``[X y]`` has. The
-    allowance grows with the rows, as the cost of the careful way does: two digits for small
+    default allowance grows with the rows, as the cost of the careful way does: two digits for small
     samples, up to five.
     """
     squares, width = gram.diagonal(), len(gram)
@@ -245,7 +245,7 @@ def quick_triangle(gram: Array, columns: Columns) -> Triangle | None:
     except np.linalg.LinAlgError:
         return None
     inverse = invert_upper(root)
-    allowance = min(max(2.0 * columns.nobs, 1e2), 1e5)
+    allowance = allowance or min(max(2.0 * columns.nobs, 1e2), 1e5)
     if not (squares * squared_norms(inverse)).max() <= allowance:
         return None
     if not (columns.noise[live] @ np.abs(inverse)).max() < 1:

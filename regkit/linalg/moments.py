@@ -137,5 +137,30 @@ def add_exact(halves: Array, block: Block, roots: Array | None, whole: Moments) 
     add_product(halves[3], most, third)
 
 
+def add_fine(halves: Array, block: Block, whole: Moments) -> None:
+    """Add an unshifted block to two of those sums: one free of rounding, and the rest, which is
+    so small that about 23 digits are left. The block is overwritten."""
+    unit, low = extended.power_above(whole.norms), block.dense
+    shift, grid = whole.shift[: low.shape[1]], unit[: low.shape[1]] * extended.GRID
+    coarse, both = np.rint(shift / grid) * grid, low - shift
+    high = extended.leading(both, unit[: len(shift)])
+    highs, lows, boths = [], [], []
+    for s in block.dummies:
+        if s.values is None:
+            highs.append(s)
+            boths.append(s._replace(values=np.full(len(low), 2.0)))
+        else:
+            own = extended.leading(s.values, unit[s.span][s.codes])
+            highs.append(s._replace(values=own))
+            boths.append(s._replace(values=own + s.values))
+            lows.append(s._replace(values=s.values - own))
+    add_square(halves[0], Block(high, tuple(highs)))
+    both += high
+    high += coarse
+    low -= high
+    low -= shift - coarse
+    add_product(halves[3], Block(both, tuple(boths)), Block(low, tuple(lows)), 0.5)
+
+
 def exact_gram(halves: Array) -> Pair:
     return extended.total(half + half.T for half in halves)

@@ -9,7 +9,7 @@ import numpy as np
 
 from regkit.arrays import Array
 from regkit.data.arguments import Frame, PerRow
-from regkit.data.columns import FLAG, NUMBER, kind_of
+from regkit.data.columns import FLAG, NUMBER
 from regkit.data.table import Table
 from regkit.errors import RegkitError, check_choice, shown
 from regkit.estimators.glm.families import (
@@ -29,7 +29,6 @@ from regkit.sample.opening import AnyTable, reduce_table
 from regkit.sample.protocol import Sample
 from regkit.sample.trials import weighted_by
 
-_ROWS_INSPECTED = 1000  # for the type of the response
 _POWERS = {1: "identity", -1: "inverse", -2: "inverse_squared", 0.5: "sqrt"}
 
 
@@ -166,7 +165,7 @@ class WithFamily(Estimator):
             return self._event is not None
         if (name := self._reader.formula.expressions[0].direct) is None:
             return not self._quasi
-        return kind_of(self._table.head(name, _ROWS_INSPECTED)) not in (NUMBER, FLAG)
+        return self._table.kind(name) not in (NUMBER, FLAG)
 
     def _with_trials(self, trials: str) -> Estimator:
         """The share of successes as the response, with the trials among the weights."""

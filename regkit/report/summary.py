@@ -12,7 +12,7 @@ from regkit.inference.after_search import search_note
 from regkit.inference.collinearity import column_inflation
 from regkit.inference.few_clusters import few_clusters
 from regkit.inference.fixed_effects import effect_labels
-from regkit.inference.wald import coefficients, joint_df, overall_test
+from regkit.inference.wald import coefficients, joint_df, overall_problem, overall_test
 from regkit.report.frames import exponentiated
 from regkit.report.measures import shown_measure
 from regkit.report.numbers import count, fixed, number, percent, probability
@@ -194,10 +194,9 @@ def summary(fit: Fit, alpha: float, standardised: Array, exponentiate: bool = Fa
             "The absorbed effects' degrees of freedom are an upper bound, so tests err on "
             "the safe side."
         )
-    if fit.covariance and fit.covariance.reference and not fit.search:
-        problem = overall_test(fit).problem
-        if problem and not any(problem in warning for warning in all_warnings(fit)):
-            own.append(f"The overall F-test is NaN: {problem}.")
+    if fit.covariance and (fit.is_robust or fit.covariance.reference):
+        problem = overall_problem(fit)
+        own += [problem] if problem and problem not in all_warnings(fit) else []
     if advice := few_clusters(fit):
         own += [advice.text, *map(Code, advice.remedies)]
     notes += [*all_warnings(fit), *fit.design.notes, *own]

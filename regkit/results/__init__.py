@@ -10,3 +10,4 @@ def import_all() -> None:
     """Make every kind of result known, and with those every record that a file can hold."""
     for name in ("linear", "penalised", "glm", "classes", "instrumental", "robust", "mixed"):
         importlib.import_module(f"{__name__}.{name}")
+    importlib.import_module("regkit.linear.selection.selective")

@@ -8,7 +8,6 @@ import pandas as pd
 
 from regkit.arrays import Array
 from regkit.errors import RegkitError, Unavailable, check_choice, check_level, checking_keywords
-from regkit.estimators.glm.fit import LikelihoodFit
 from regkit.estimators.linear_fit import LinearFit
 from regkit.fit import Fit
 from regkit.inference import wald
@@ -217,8 +216,8 @@ class _Binary(_Members):
 _SERVED: dict[type[_Members], Callable[[Fit], bool]] = {
     _WithErrors: lambda fit: fit.sampling is not None,
     _LeastSquares: lambda fit: isinstance(fit, LinearFit) and fit.sampling is not None,
-    _Likelihood: lambda fit: isinstance(fit, LikelihoodFit),
-    _Binary: lambda fit: isinstance(fit, LikelihoodFit) and fit.is_binary,
+    _Likelihood: lambda fit: fit.has_family,
+    _Binary: lambda fit: fit.has_family and fit.is_binary,
 }
 
 

@@ -1,7 +1,8 @@
 """From a sample to its factor, by the quickest way that is accurate."""
 
+import operator
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -27,6 +28,8 @@ from regkit.sample.rows import Rows
 ExactGram = Callable[[], Pair]
 # The rounding of exact sums over a norm: a fixed part, and one for each root of a row.
 _OF_SUMS, _OF_ROWS = 1e-13, 2e-15
+_FINE_INFLATION = 1e9
+_MANY = 50_000  # rows, below which exact sums take no time worth saving
 
 
 def _noise(norms: Array, shift: Array, count: int) -> Array:
@@ -50,10 +53,12 @@ def triangulate(
     exact: ExactGram,
     whole: Moments,
     noise: Array | None = None,
+    fine: ExactGram | None = None,
 ) -> Triangle:
     """Factor the coded columns. `exact` is asked for raw cross-products only if need be.
 
     `whole` is the sample that the moments are all or part of, which sets the noise of its sums.
+    `fine` sums serve in place of the exact ones if plain sums lose at most nine digits.
     """
     if noise is None:
         noise = _noise(whole.norms, whole.shift, whole.count)
@@ -61,17 +66,19 @@ def triangulate(
     triangle = quick_triangle(coding.square(moments.gram), columns)
     if triangle is not None:
         return triangle
+    if fine and quick_triangle(coding.square(moments.gram), columns, _FINE_INFLATION):
+        exact = fine
     high, low = coding.exact_square(exact())
     norms = np.sqrt(np.abs(high.diagonal()))
     return careful_triangle(lambda a, b: (high[a:b, a:], low[a:b, a:]), norms, columns, coding)
 
 
-def exact_sums(sample: Sample, whole: Moments) -> Array:
-    return sample.reduce(lambda rows: rows.exact_sums(whole))
+def _extended(sample: Sample, fine: bool = False) -> Pair:
+    return exact_gram(sample.reduce(operator.methodcaller("exact_sums", sample.moments, fine)))
 
 
 def exact_of(sample: Sample) -> ExactGram:
-    return cache(lambda: exact_gram(exact_sums(sample, sample.moments)))
+    return cache(partial(_extended, sample))
 
 
 def wide_rows(sample: Sample) -> Rows | None:
@@ -103,8 +110,9 @@ def triangle_of(
     intercept = coding is None and sample.design.formula.intercept
     coding = coding or sample.design.coding
     if (rows := wide_rows(sample)) is None:
-        exact = exact or (lambda: exact_gram(exact_sums(sample, sample.moments)))
-        return triangulate(sample.moments, coding, intercept, exact, sample.moments, sample.noise)
+        exact, whole = exact or partial(_extended, sample), sample.moments
+        fine = partial(_extended, sample, True) if sample.count > _MANY else None
+        return triangulate(whole, coding, intercept, exact, whole, sample.noise, fine)
     matrix, columns = _coded_rows(rows, rows.matrix(), coding, intercept)
     zeros = np.zeros_like(matrix)
 

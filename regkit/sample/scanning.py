@@ -21,7 +21,7 @@ from regkit.formula.variables import Values
 from regkit.linalg.absorption import Absorption
 from regkit.linalg.block import BATCH, NARROW, Block, Dummies, add_square
 from regkit.linalg.links import Links
-from regkit.linalg.moments import Moments, add_exact
+from regkit.linalg.moments import Moments, add_exact, add_fine
 from regkit.linalg.trends import Trends
 from regkit.linalg.whitening import Whitening
 from regkit.runtime import cached_property, in_threads
@@ -415,19 +415,22 @@ class Scanner:
             self.design.check_range(moments.gram)
         return moments if self.nobs == self.count else replace(moments, count=self.nobs)
 
-    def exact_sums(self, whole: Moments) -> Array:
-        """These rows' part of the extended-precision cross-products."""
+    def exact_sums(self, whole: Moments, fine: bool = False) -> Array:
+        """These rows' part of the extended-precision cross-products. If `fine` ones will do, the
+        sums are quicker for rows that need no exact product with their weights."""
+        transformed, step = self._is_transformed, (32 if fine else 16) * BATCH
+        whole = replace(whole, shift=0 * whole.shift) if transformed else whole
 
         def sums(part: range) -> Array:
             halves = np.zeros((4, *whole.gram.shape))
-            for start in part[:: 16 * BATCH]:
-                rows = slice(start, min(start + 16 * BATCH, part.stop))
-                if self._is_transformed:
-                    unshifted = Moments(whole.gram, 0 * whole.shift, whole.count)
-                    add_exact(halves, self.prepared(rows, None)[0], None, unshifted)
+            for start in part[::step]:
+                at = self.at(rows := slice(start, min(start + step, part.stop)))
+                block = self.prepared(rows, None)[0] if transformed else self.block(at, None)
+                roots = None if transformed else self.roots(at)
+                if fine and roots is None:
+                    add_fine(halves, block, whole)
                 else:
-                    at = self.at(rows)
-                    add_exact(halves, self.block(at, None), self.roots(at), whole)
+                    add_exact(halves, block, roots, whole)
             return halves
 
         return reduce(operator.add, self.over_parts(sums))

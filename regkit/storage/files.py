@@ -20,8 +20,12 @@ from regkit.storage.version_1 import migrated
 FORMAT, VERSION = "regkit model", 2
 
 
-def _digest(model: Any) -> str:
-    return hashlib.sha256(json.dumps(model, separators=(",", ":")).encode()).hexdigest()
+def _text(value: Any) -> bytes:
+    return json.dumps(value, separators=(",", ":"), allow_nan=False).encode()
+
+
+def _digest(text: bytes) -> str:
+    return hashlib.sha256(text).hexdigest()
 
 
 def save(fit: Fit, path: str | os.PathLike[str]) -> None:
@@ -33,15 +37,16 @@ def save(fit: Fit, path: str | os.PathLike[str]) -> None:
             f"A model file cannot hold what the formula learned from the data ({error}). Compute "
             "that term as a column, or keep the result with pickle."
         ) from error
-    document = {"format": FORMAT, "version": VERSION, "sha256": _digest(model), "model": model}
+    text = _text(model)  # which may be long, so it is made once and set into the document
+    head = _text({"format": FORMAT, "version": VERSION, "sha256": _digest(text)})
     target = Path(path).resolve()
     temporary = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         # The mode is that of the file to be replaced from the start, so nothing is ever exposed.
         mode = stat.S_IMODE(target.stat().st_mode) if target.is_file() else None
         opener = partial(os.open, mode=0o666 if mode is None else mode)
-        with open(temporary, "x", encoding="utf-8", opener=opener) as file:
-            file.write(json.dumps(document, separators=(",", ":"), allow_nan=False))
+        with open(temporary, "xb", opener=opener) as file:
+            file.writelines([head.removesuffix(b"}"), b',"model":', text, b"}"])
             file.flush()
             os.fsync(file.fileno())
         if mode is not None:
@@ -100,7 +105,7 @@ def load(path: str | os.PathLike[str], functions: Mapping[str, Any]) -> Fit:
                 f"version {VERSION} that this regkit reads. Upgrade regkit."
             )
         model = document["model"]
-        if document["version"] not in (1, VERSION) or document["sha256"] != _digest(model):
+        if document["version"] not in (1, VERSION) or document["sha256"] != _digest(_text(model)):
             raise ValueError("its content does not match its checksum")
         model = migrated(model) if document["version"] == 1 else model
         fit = Reading(loaded_design(model.pop("design"), functions), functions).value(model)

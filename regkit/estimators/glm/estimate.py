@@ -24,6 +24,7 @@ from regkit.fit import Covariance, Fit
 from regkit.links import Link
 from regkit.sample.protocol import Sample
 from regkit.sample.solving import collinearity
+from regkit.sample.thinning import gathered, thinning_step
 
 _CANONICAL = {
     "gaussian": "identity", "binomial": "logit", "poisson": "log", "gamma": "inverse",
@@ -67,8 +68,10 @@ def _dispersion(step: Step, df_resid: float) -> float:
 
 def glm(sample: Sample, settings: Settings) -> LikelihoodFit:
     family, link, design = settings.family, settings.link, sample.design
-    survey = surveyed(sample, family, settings.trials, settings.quasi)
-    problem, one_sided = Problem(sample, family, link, survey.mean), list[Array]()
+    every = 0 if design.formula.absorbed else thinning_step(sample)
+    survey = surveyed(sample, family, settings.trials, settings.quasi, every)
+    few = gathered(sample, survey.thinned) if every else None
+    problem, one_sided = Problem(sample, family, link, survey.mean, few=few), list[Array]()
     if design.formula.absorbed and not settings.firth:
         informative, one_sided = without_one_sided_levels(problem)
         if informative is None:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 import scipy
@@ -49,6 +49,8 @@ class LikelihoodFit(Fit):
     fits_index: bool = False  # whether ``fittedvalues`` is the index
     limit: Limit | None = None
     one_sided: Sequence[Array] = ()  # for each absorbed factor, keys over the sides of their limits
+
+    has_family: ClassVar[bool] = True
 
     @property
     def is_discrete(self) -> bool:

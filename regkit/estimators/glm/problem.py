@@ -1,15 +1,12 @@
 """A family's loss on a sample, and where to start on it."""
 
-import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-import pandas as pd
 
 from regkit.arrays import Array
-from regkit.data.table import Table
 from regkit.errors import RegkitError
 from regkit.estimators.glm.families import Family, PoissonFamily
 from regkit.estimators.glm.scaling import scaled_start
@@ -18,13 +15,9 @@ from regkit.estimators.step_control import settle
 from regkit.links import InverseLink, InverseSquaredLink, Link, LogLink, SqrtLink
 from regkit.sample.predictor import Predictor
 from regkit.sample.protocol import Sample
-from regkit.sample.reader import Ledger, Reader
 from regkit.sample.rows import Rows
 from regkit.sample.scanning import Batch
 
-# A start from this many rows, or this many for each column, leaves three or four full passes.
-_FEW_ROWS, _ROWS_PER_COLUMN = 25_000, 150
-_RUN = 16  # neighbouring rows, which share cache lines
 # A gain of this share of one row's loss is far below sampling error; a diverging level gains more.
 _ROUGH_STEPS, _ROUGH = 7, 0.02
 
@@ -36,6 +29,7 @@ class Problem:
     link: Link
     mean: float  # of the response
     ignored: Callable[[Batch], Array] | None = None
+    few: Rows | None = None  # some of many rows, to start on
 
     @property
     def is_concave(self) -> bool:
@@ -85,17 +79,15 @@ class Problem:
 
     def _from_few_rows(self) -> Predictor | None:
         """The estimates on some rows, unless those may have none."""
-        sample = self.sample
-        wanted = max(_FEW_ROWS, _ROWS_PER_COLUMN * sample.design.layout.width)
-        if sample.count < 4 * wanted or self.ignored:
+        if self.few is None or self.ignored:
             return None
-        few = replace(self, sample=_some_rows(sample, sample.count // wanted))
+        few = replace(self, sample=self.few, few=None)
         at, newton = few._from_responses(), few.newton()
         step = None if at is None else newton.step(at)
         for _ in range(_ROUGH_STEPS):
             if step is None:
                 break
-            if step.gain < _ROUGH * step.loss / wanted:
+            if step.gain < _ROUGH * step.loss / self.few.count:
                 return step.at.moved(step.solution.predictor)
             step = settle(step, newton.follow, 1)[0]
         return None
@@ -116,25 +108,3 @@ def _constant(index: float, response: Array) -> Array:
 
 def _stay(response: Array, index: Array) -> tuple[Array, Array, Array]:
     return 0 * index, 0 * index, np.ones(len(index))
-
-
-def _thinned(step: int, rows: Rows) -> list[tuple[list[list[Array]], Array | None]]:
-    places = (np.arange(0, rows.count, step * _RUN)[:, None] + np.arange(_RUN)).ravel()
-    at = rows.at(places[places < rows.count])
-    return [([[column[at] for column in values] for values in rows.values], rows.weights_at(at))]
-
-
-def _some_rows(sample: Sample, step: int) -> Rows:
-    """One row in `step`, copied together."""
-    parts, weights = zip(*sample.reduce(partial(_thinned, step), operator.add))
-    values = [[np.concatenate(c) for c in zip(*variable)] for variable in zip(*parts)]
-    count, design = len(values[0][0]), sample.design
-    table, reader = Table((), pd.RangeIndex(count)), Reader(design.formula, design.scope)
-    if weights[0] is not None:
-        table, reader = (
-            table.with_column("w", np.concatenate(weights)),
-            replace(reader, weights="w"),
-        )
-    rows = Rows(reader, table, design, values, None, Ledger(count, count))
-    rows.shift = sample.shift
-    return rows

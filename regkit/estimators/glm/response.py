@@ -2,6 +2,7 @@
 
 import copy
 import operator
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -18,6 +19,7 @@ from regkit.estimators.glm.families import (
 )
 from regkit.sample.protocol import Sample
 from regkit.sample.rows import Rows
+from regkit.sample.thinning import Thinned, thinned
 
 _ROUNDED = 5.001e-4  # what three decimals lose
 
@@ -84,12 +86,13 @@ class Survey:
     high: float
     impossible: str = ""  # such a value, with its row
     fraction: str = ""  # one that is not a whole count
+    thinned: Sequence[Thinned] = ()  # taken in the same pass, if they were asked for
 
     def __add__(self, other: "Survey") -> "Survey":
         return Survey(
             self.total + other.total, self.weight + other.weight, min(self.low, other.low),
             max(self.high, other.high), self.impossible or other.impossible,
-            self.fraction or other.fraction,
+            self.fraction or other.fraction, [*self.thinned, *other.thinned],
         )  # fmt: skip
 
     @property
@@ -97,7 +100,7 @@ class Survey:
         return self.total / self.weight
 
 
-def _survey(family: Family, trials: str | None, rows: Rows) -> Survey:
+def _survey(family: Family, trials: str | None, step: int, rows: Rows) -> Survey:
     y, weights = rows.response, rows.weights
     low, high = float(y.min()), float(y.max())
 
@@ -120,18 +123,16 @@ def _survey(family: Family, trials: str | None, rows: Rows) -> Survey:
         fraction = first(np.abs(y * sizes - np.rint(y * sizes)) > _ROUNDED * sizes)
     elif family.is_discrete and rows.values[0][0].dtype.kind == "f" and (y != np.rint(y)).any():
         fraction = first(is_fraction(y))
-    if weights is None:
-        return Survey(float(y.sum()), len(y), low, high, impossible, fraction)
-    return Survey(
-        float(np.einsum("i,i", y, weights)), weights.sum(), low, high, impossible, fraction
-    )
+    sums = (y.sum(), len(y)) if weights is None else (np.einsum("i,i", y, weights), weights.sum())
+    some = thinned(step, rows) if step else ()
+    return Survey(float(sums[0]), sums[1], low, high, impossible, fraction, some)
 
 
 def surveyed(
-    sample: Sample, family: Family, trials: str | None = None, quasi: bool = False
+    sample: Sample, family: Family, trials: str | None = None, quasi: bool = False, step: int = 0
 ) -> Survey:
     """The response's mean, after refusing values that the family cannot have."""
-    of_rows = partial(_survey, family, trials)
+    of_rows = partial(_survey, family, trials, step)
     found = sample.reduce(of_rows, operator.add, [trials] if trials else ())
     name, binomial = sample.design.response, isinstance(family, BinomialFamily)
     if binomial and not (trials or quasi) and (value := found.impossible or found.fraction):

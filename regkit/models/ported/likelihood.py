@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from regkit.arrays import Array
 from regkit.data.arguments import Frame, PerRow
-from regkit.data.columns import NUMBER, kind_of
+from regkit.data.columns import NUMBER
 from regkit.errors import check_choice, shown, warn
 from regkit.estimators.glm.families import BinomialFamily
 from regkit.fit import Fit
@@ -69,7 +69,7 @@ class glm(Ported, GLM):
         if not isinstance(self._family, BinomialFamily) or self._trials or self._event is not None:
             return None
         if response.direct is not None and response.role is None:
-            if kind_of(self._table.head(response.direct, 1)) == NUMBER:
+            if self._table.kind(response.direct) == NUMBER:
                 return None
         elif response.shape != STEPPED:
             return None

@@ -1,0 +1,78 @@
+"""The routes for large inputs give what the plain formulas do. All data is simulated."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import statsmodels.formula.api as smf
+from scipy import stats
+from support import close, same_fit
+
+import regkit as rk
+from regkit.inference.distributions import small_f_pvalues
+from regkit.linalg import staircase
+
+
+@pytest.mark.parametrize("df", [(1, 3), (2, 50), (9, 1e5), (40, 1e7)])
+def test_tail_areas_near_zero(df):
+    statistics = np.append(np.geomspace(1e-14, 30, 2000), [0.0, np.nan])
+    close(small_f_pvalues(statistics, *df), stats.f.sf(statistics, *df), 1e-11)
+
+
+@pytest.mark.parametrize("terms", ["g + x", "x + g + h", "x + h * x + g - 1"])
+@pytest.mark.parametrize("kind", ["HC3", "cluster"])
+def test_robust_errors_of_many_dummies(terms, kind, monkeypatch):
+    monkeypatch.setattr(staircase, "_STEP", 17)
+    monkeypatch.setattr(staircase, "_LARGE", 30)
+    monkeypatch.setattr(staircase, "_SPARSE", 0.5)
+    random, row = np.random.default_rng(0), np.arange(4000)
+    data = pd.DataFrame({"x": random.normal(size=4000), "g": pd.Categorical(row % 71)})
+    data = data.assign(h=pd.Categorical(row % 3), y=random.normal(size=4000) * (1 + row % 5))
+    options = {"groups": row // 20} if kind == "cluster" else None
+    ours, theirs = (
+        m.ols(f"y ~ {terms}", data).fit(cov_type=kind, cov_kwds=options) for m in (rk, smf)
+    )
+    close(ours.bse, theirs.bse)
+    close(ours.cov_params(), theirs.cov_params(), atol=1e-13)
+    close(ours.get_prediction().se_mean, theirs.get_prediction().se_mean)
+
+
+@pytest.mark.parametrize("rows", [60, 4000])
+@pytest.mark.parametrize("dtype", [pl.String, pl.Categorical, pl.Enum(["a", "b", "c"])])
+def test_text_from_polars_with_gaps(rows, dtype):
+    row = np.arange(rows)
+    columns = {"y": np.sin(row), "g": [["c", None, "b", "a"][n % 4] for n in row]}
+    frame = pl.DataFrame(columns).with_columns(pl.col("g").cast(dtype))
+    same_fit(rk.OLS("y ~ g", frame).fit(), rk.OLS("y ~ g", pd.DataFrame(columns)).fit())
+
+
+@pytest.mark.parametrize("family", ["gaussian", "gamma", "poisson", "negative_binomial"])
+def test_comparisons_use_the_summary_s_criteria(family):
+    random = np.random.default_rng(0)
+    x = random.normal(size=300)
+    data = {"x": x, "y": 1 + random.negative_binomial(3, 0.3, 300), "w": 1 + np.arange(300) % 3}
+    small, large = (
+        rk.GLM(f, data, family=family, frequencies="w").fit() for f in ("y ~ 1", "y ~ x")
+    )
+    change, table = rk.compare(small, large).table["aic_change"].iloc[1], large.drop1()
+    close([change, *table["bic"]], [large.aic - small.aic, large.bic, small.bic])
+    close(large.llnull, small.llf)
+
+
+def test_least_squares_imports_no_other_model_and_files_import_theirs():
+    code = """
+import pathlib, pkgutil, sys
+import regkit as rk
+rk.ols("y ~ x", {"y": [1, 2, 4], "x": [1, 2, 3]}).fit().bse
+others = "mixed", "glm", "classes", "robust", "quantile", "instrument", "penal", "searches"
+assert not [m for m in sys.modules if m.startswith("regkit") and any(o in m for o in others)]
+rk.results.import_all()
+known = set(rk.records.Record.kinds)
+for module in pkgutil.walk_packages(rk.__path__, "regkit."):
+    module.name == "regkit.sklearn" or __import__(module.name)
+assert set(rk.records.Record.kinds) == known, set(rk.records.Record.kinds) - known
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
