@@ -51,6 +51,12 @@ def measured(study, data, folder, traced):
     return found
 
 
+def settled(study, data, folder, traced):
+    """Times are the better of two, since the first use of fresh memory is slow."""
+    runs = [measured(study, data, folder, traced) for _ in range(1 if traced else 2)]
+    return {call: min(run[call] for run in runs) for call in runs[0]}
+
+
 def main(wanted):
     warnings.simplefilter("ignore")
     plt.switch_backend("Agg")
@@ -59,13 +65,13 @@ def main(wanted):
     for model in wanted or STUDIES:
         study, data = STUDIES[model], simulated(0, **BASE)
         with tempfile.TemporaryDirectory() as folder:
-            measured(study, data, folder, False)  # anything to be loaded
-            bases = [measured(study, data, folder, traced) for traced, _, _ in kinds]
+            bases = [settled(study, data, folder, traced) for traced, _, _ in kinds]
             for change, (settings, allowed) in CHANGES.items():
                 data = simulated(0, **BASE | settings)
                 for (traced, least, shown), base in zip(kinds, bases):
-                    for call, cost in measured(study, data, folder, traced).items():
-                        if cost > max(least, 2 * allowed * base[call]):
+                    for call, cost in settled(study, data, folder, traced).items():
+                        refits = 8 if "columns" in change and call in ("anova", "drop1") else 1
+                        if cost > max(least, 2 * allowed * refits * base[call]):
                             growth = f"{shown(base[call])} to {shown(cost)}"
                             print(f"{model}, {change}: {call}, {growth}", flush=True)
 

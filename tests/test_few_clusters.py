@@ -72,7 +72,9 @@ def test_every_joint_test_is_hotellings(unequal):
 def test_the_summary_survives_a_joint_test_that_is_refused(unequal, monkeypatch):
     monkeypatch.setattr("regkit.linalg.cluster_df.JOINT_WORK", 0)
     result = rk.OLS("y ~ x + z", unequal).fit(cov_type="CR2", cov_kwds={"groups": "firm"})
-    assert np.isnan(result.fvalue) and "too large" in " ".join(str(result.summary()).split())
+    assert "too large" in " ".join(str(result.summary()).split())
+    with pytest.warns(rk.RegkitWarning, match="too large"):
+        assert np.isnan(result.fvalue)
 
 
 @pytest.mark.filterwarnings("ignore:The clustered error")

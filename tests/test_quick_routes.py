@@ -8,7 +8,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import statsmodels.formula.api as smf
-from scipy import stats
+from scipy import special, stats
 from support import close, same_fit
 
 import regkit as rk
@@ -76,3 +76,21 @@ for module in pkgutil.walk_packages(rk.__path__, "regkit."):
 assert set(rk.records.Record.kinds) == known, set(rk.records.Record.kinds) - known
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_negative_binomial_whose_extreme_row_has_a_mean_past_any_float():
+    random = np.random.default_rng(0)
+    x = np.append(random.normal(size=20_000), 2000.0)
+    y = np.append(random.negative_binomial(2, 2 / (2 + np.exp(x[:-1]))), 1)
+    result = rk.NegativeBinomial("y ~ x", {"x": x, "y": y}).fit()
+
+    def log_likelihood(intercept, slope, alpha):
+        odds = intercept + slope * x + np.log(alpha)
+        ways = -special.betaln(1 / alpha, y + 1) - np.log(y + 1 / alpha)
+        return np.sum(ways + y * odds - (y + 1 / alpha) * np.logaddexp(0, odds))
+
+    best = np.array([*result.params, result.dispersion])
+    assert best[1] * 2000 > 800
+    close(result.llf, log_likelihood(*best))
+    assert all(log_likelihood(*best + d) < result.llf for d in 1e-4 * np.r_[np.eye(3), -np.eye(3)])
+    assert "NaN" not in str(result.summary())

@@ -139,11 +139,9 @@ def test_a_robust_variance_of_zero_supports_no_joint_test():
 def test_as_many_restrictions_as_clusters_are_too_many(sim):
     data = sim.assign(three=sim.index % 3)
     for groups in ("three", ["three", "k"]):
+        result = rk.OLS("y ~ x + z + w", data).fit(cov_type="cluster", cov_kwds={"groups": groups})
         with warns("3 clusters are too few to test 3 restrictions"):
-            result = rk.OLS("y ~ x + z + w", data).fit(
-                cov_type="cluster", cov_kwds={"groups": groups}
-            )
-        assert np.isnan(result.fvalue)
+            assert np.isnan(result.fvalue)
     result = rk.OLS("y ~ x + z", data).fit(cov_type="cluster", cov_kwds={"groups": "three"})
     expected = smf.ols("y ~ x + z", data).fit(cov_type="cluster", cov_kwds={"groups": data.three})
     close(result.fvalue, expected.fvalue)

@@ -29,7 +29,7 @@ ExactGram = Callable[[], Pair]
 # The rounding of exact sums over a norm: a fixed part, and one for each root of a row.
 _OF_SUMS, _OF_ROWS = 1e-13, 2e-15
 _FINE_INFLATION = 1e9
-_MANY = 50_000  # rows, below which exact sums take no time worth saving
+_MANY = 10_000  # rows, below which exact sums take no time worth saving
 
 
 def _noise(norms: Array, shift: Array, count: int) -> Array:

@@ -10,11 +10,16 @@ import pandas as pd
 import scipy
 
 from regkit.arrays import Array
-from regkit.estimators.glm.families import Family, NegativeBinomialFamily, PoissonFamily
+from regkit.estimators.glm.families import (
+    Family,
+    NegativeBinomialFamily,
+    PoissonFamily,
+    mean_and_spread,
+)
 from regkit.estimators.glm.maximum import Maximum, maximise
 from regkit.estimators.glm.problem import Problem, weighted_sums
 from regkit.estimators.newton import NotConverged
-from regkit.links import Link
+from regkit.links import Link, LogLink
 from regkit.sample.predictor import Predictor
 from regkit.sample.protocol import Sample
 from regkit.sample.rows import Rows
@@ -56,22 +61,23 @@ def _gamma_parts(counts: pd.Series, alpha: float) -> Array:
     return parts @ counts.to_numpy()
 
 
-def _means(
+def _log_means(
     link: Link, at: Predictor, ignored: Callable[[Batch], Array] | None, batch: Batch
 ) -> Array:
-    means = link.mean(batch.index(at))
-    return np.where(ignored(batch), 0.0, means) if ignored else means
+    logs = batch.index(at) if type(link) is LogLink else np.log(link.mean(batch.index(at)))
+    return np.where(ignored(batch), -np.inf, logs) if ignored else logs
 
 
-def _mean_parts(y: Array, mean: Array | float, alpha: float) -> tuple[Array, Array]:
+def _mean_parts(y: Array, log_mean: Array, alpha: float) -> tuple[Array, Array]:
     """The same derivatives for each row, of the part of the likelihood that has the means."""
+    mean, spread = mean_and_spread(log_mean, alpha)
     share = alpha * mean / (1 + alpha * mean)
-    first = (np.log1p(alpha * mean) - share) / alpha
+    first = (spread - share) / alpha
     return first - y * share, share**2 / alpha - first - y * share * (1 - share)
 
 
-def _summed_parts(means: Callable[[Batch], Array], alpha: float, batch: Batch) -> Array:
-    return weighted_sums(batch, *_mean_parts(batch.response, means(batch), alpha))
+def _summed_parts(log_means: Callable[[Batch], Array], alpha: float, batch: Batch) -> Array:
+    return weighted_sums(batch, *_mean_parts(batch.response, log_means(batch), alpha))
 
 
 def _move(slope: float, bend: float) -> float:
@@ -79,17 +85,17 @@ def _move(slope: float, bend: float) -> float:
     return max(-1.0, min(-slope / bend, 1.0)) if bend < 0 else math.copysign(1, slope)
 
 
-def _excess(means: Callable[[Batch], Array], batch: Batch) -> Array:
-    y, mean = batch.response, means(batch)
+def _excess(log_means: Callable[[Batch], Array], batch: Batch) -> Array:
+    y, mean = batch.response, np.exp(log_means(batch))
     return weighted_sums(batch, np.square(y - mean) - y, np.square(mean))
 
 
 def _best(found: Maximum, counts: pd.Series, alpha: float) -> float:
     """For fixed means, by Newton's method on the logarithm."""
     problem = found.problem
-    means = partial(_means, problem.link, found.predictor, problem.ignored)
+    log_means = partial(_log_means, problem.link, found.predictor, problem.ignored)
     for _ in range(_MOST_MOVES):
-        parts = problem.sample.sum(partial(_summed_parts, means, alpha))
+        parts = problem.sample.sum(partial(_summed_parts, log_means, alpha))
         alpha *= math.exp(move := _move(*parts + _gamma_parts(counts, alpha)))
         if abs(move) < 0.03 or alpha * problem.mean < _NO_EXCESS:  # the next round does the rest
             break
@@ -100,8 +106,8 @@ def with_best_alpha(problem: Problem) -> Maximum:
     """The Poisson fit, if the counts vary no more than that allows."""
     found = poisson = maximise(replace(problem, family=PoissonFamily()))
     sample, mean = found.problem.sample, problem.mean
-    means = partial(_means, problem.link, found.predictor, found.problem.ignored)
-    excess, squares = sample.sum(partial(_excess, means))
+    log_means = partial(_log_means, problem.link, found.predictor, found.problem.ignored)
+    excess, squares = sample.sum(partial(_excess, log_means))
     counts = _frequencies(sample)
     # A few large counts that are fitted closely can hide the spread of the others from the score.
     alpha, change = _best(found, counts, excess / squares if excess > 0 else 1.0), math.inf
@@ -136,7 +142,7 @@ def constant_log_likelihood(sample: Sample) -> float:
     mean = float(y @ weights / weights.sum())
     alpha = float(np.square(y - mean) @ weights / weights.sum() - mean) / mean**2
     for _ in range(_MOST_MOVES if alpha * mean >= _NO_EXCESS else 0):
-        parts = np.array(_mean_parts(y, mean, alpha)) @ weights
+        parts = np.array(_mean_parts(y, np.log([mean]), alpha)) @ weights
         alpha *= math.exp(move := _move(*parts + _gamma_parts(counts, alpha)))
         if abs(move) < _STALLED:
             break

@@ -24,6 +24,13 @@ def _y_log_y(y: Array) -> Array:
     return y * np.log(np.maximum(y, _TINY))
 
 
+def mean_and_spread(log_mean: Array, alpha: float) -> tuple[Array, Array]:
+    """A mean, capped where it would overflow, and ``log(1 + alpha * mean)`` without that cap. The
+    negative binomial's loss grows so slowly that an extreme row can end up there."""
+    mean = np.exp(np.minimum(log_mean, _LARGEST_EXPONENT))
+    return mean, np.log1p(alpha * mean) + np.maximum(log_mean - _LARGEST_EXPONENT, 0.0)
+
+
 def is_fraction(values: Array) -> Array:
     return np.abs(values - np.rint(values)) > _WHOLE * np.abs(values)
 
@@ -230,10 +237,11 @@ class NegativeBinomialFamily(Family):
     ) -> tuple[Array, Array, Array]:
         if type(link) is not LogLink:
             return super().loss(link, y, index, observed)
-        mean = np.exp(index)
+        mean, spread = mean_and_spread(index, self.alpha)
         share = 1 / (1 + self.alpha * mean)
         information = mean * share * ((1 + self.alpha * y) * share if observed else 1)
-        return self.deviance(y, mean) / 2, (y - mean) * share, information
+        loss = _y_log_y(y) - y * index - (y + 1 / self.alpha) * (np.log1p(self.alpha * y) - spread)
+        return loss, (y - mean) * share, information
 
 
 class GammaFamily(_PowerFamily):
