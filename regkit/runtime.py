@@ -83,7 +83,7 @@ def progress(label: str, total: int | None, unit: str) -> Iterator[Callable[[int
         yield bar.update
 
 
-def tracked(items: Iterable[T], label: str, total: int, unit: str) -> Iterator[T]:
+def tracked(items: Iterable[T], label: str, total: int | None, unit: str) -> Iterator[T]:
     with progress(label, total, unit) as advance:
         for item in items:
             yield item

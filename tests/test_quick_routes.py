@@ -1,5 +1,6 @@
 """The routes for large inputs give what the plain formulas do. All data is simulated."""
 
+import io
 import subprocess
 import sys
 
@@ -9,7 +10,7 @@ import polars as pl
 import pytest
 import statsmodels.formula.api as smf
 from scipy import special, stats
-from support import close, same_fit
+from support import close, quietly, same_fit
 
 import regkit as rk
 from regkit.inference.distributions import small_f_pvalues
@@ -94,3 +95,50 @@ def test_a_negative_binomial_whose_extreme_row_has_a_mean_past_any_float():
     close(result.llf, log_likelihood(*best))
     assert all(log_likelihood(*best + d) < result.llf for d in 1e-4 * np.r_[np.eye(3), -np.eye(3)])
     assert "NaN" not in str(result.summary())
+
+
+@pytest.mark.parametrize("model", [rk.Lasso, rk.Ridge])
+@pytest.mark.parametrize("terms", ["x + g", "x * C(g, Sum)"])
+def test_penalised_families_with_many_dummies(model, terms, monkeypatch):
+    random, row = np.random.default_rng(0), np.arange(3000)
+    data = pd.DataFrame({"x": random.normal(size=3000), "g": pd.Categorical(row % 90)})
+    data = data.assign(y=random.poisson(np.exp(data.x / 2 + np.sin(row % 90))), w=1 + row % 4)
+    settings = {"family": "poisson", "weights": "w", "cv": 3, "alpha": [0.3, 0.003, 1e-5]}
+    with quietly():
+        found = model(f"y ~ {terms}", data, **settings).fit()
+        monkeypatch.setattr("regkit.estimators.likelihood_path.passes._SPARSE", 10**6)
+        dense = model(f"y ~ {terms}", data, **settings).fit()
+    close(found.params, dense.params, 1e-8, 1e-10)
+    close(found.cv, dense.cv, 1e-6)
+
+
+def test_autocorrelations_with_gaps_and_many_lags():
+    random = np.random.default_rng(0)
+    times = np.sort(random.choice(900, 700, replace=False))
+    y = pd.Series(random.normal(size=700), times)
+    found = rk.OLS("y ~ 1", {"y": y.to_numpy(), "t": times}, time="t").fit().acf(200)
+    centred = (y - y.mean()).reindex(range(900))
+    products = pd.concat([centred * centred.shift(lag) for lag in found.index], axis=1)
+    close(found["pairs"], products.count())
+    close(found["acf"], products.mean() * (700 - found.index) / (centred**2).sum(), atol=1e-13)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "rk.MixedLM('y ~ x + (1 | g)', d).fit()",
+        "rk.QuantReg('y ~ x', d).fit(0.31)",
+        "rk.Logit('I(y > 0) ~ x', d).fit()",
+        "rk.RLM('y ~ x', d).fit()",
+        "rk.OLS('y ~ x', d).fit().wild_test('x = 0', groups='g')",
+        "rk.OLS('y ~ x', d).fit().bootstrap(20)",
+    ],
+)
+def test_long_work_shows_progress_in_a_terminal(code, monkeypatch):
+    row, screen = np.arange(201), io.StringIO()
+    screen.isatty = lambda: True
+    monkeypatch.setattr(sys, "stderr", screen)
+    monkeypatch.setattr("regkit.runtime.PROGRESS_DELAY", 0)
+    y = np.sin(row**2) + np.cos(row % 20)
+    eval(code, {"rk": rk, "d": {"y": y, "x": np.cos(row), "g": row % 20}})
+    assert "ing: " in screen.getvalue()

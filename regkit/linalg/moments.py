@@ -25,7 +25,9 @@ class Coding:
 
     def columns(self, raw: Array) -> Array:
         """``raw @ map``."""
-        return raw @ self.matrix if self.selection is None else raw[..., self.selection]
+        if self.selection is None:
+            return raw @ self.matrix
+        return raw[:, self.selection] if raw.ndim == 2 else raw[..., self.selection]
 
     def square(self, raw: Array) -> Array:
         """``map.T @ raw @ map``, for a symmetric matrix."""

@@ -11,6 +11,7 @@ import numpy as np
 
 from regkit.arrays import Array
 from regkit.linalg.block import Block
+from regkit.runtime import tracked
 
 # The rounding of a short sum of products, over the size of its terms.
 ROUNDING = 32 * np.finfo(float).eps
@@ -186,7 +187,7 @@ def descend(rows: Programme, q: float, pull: Array, lean: Array, start: Vertex) 
     None if rounding keeps the method from ending.
     """
     walk, ray, fresh = _Walk(rows, q, pull, start), None, True
-    for count in range(1, 10_000 + 1_000 * len(lean)):
+    for count in tracked(range(1, 10_000 + 1_000 * len(lean)), "Fitting", None, "step"):
         found = walk.edge(lean)
         if found is None and fresh:
             break

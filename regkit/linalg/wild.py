@@ -18,6 +18,7 @@ from regkit.arrays import Array
 from regkit.linalg.absorption import Absorption
 from regkit.linalg.block import Dummies, level_sums
 from regkit.linalg.equations import Equations
+from regkit.runtime import tracked
 
 Weights = Literal["rademacher", "webb"]
 
@@ -108,7 +109,8 @@ def draw_weights(kind: Weights, clusters: int, draws: int, seed: int | None) -> 
     enumerated = _is_enumerated(kind, clusters, draws)
     total = len(points) ** clusters if enumerated else draws
     step = max(_BATCH // clusters, min(64, _WORKSPACE // clusters), 1)
-    for first in range(0, total, step):
+    starts = range(0, total, step)
+    for first in tracked(starts, "Bootstrapping", len(starts), "batch"):
         size = min(step, total - first)
         if enumerated:
             places = len(points) ** np.arange(clusters)[:, None]

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from regkit.arrays import Array
 from regkit.estimators.glm.families import Family
@@ -19,6 +20,7 @@ from regkit.sample.rows import Rows
 from regkit.sample.scanning import Batch
 
 _ROWS = 1024  # in a chunk, whose indexes under a hundred sets of coefficients stay in the cache
+_SPARSE, _SPARSE_ROWS = 15, 8192  # columns for each entry of a row, and the rows of such a chunk
 _BUILT = 2_000_000  # cells at a time
 _KEPT = 10_000_000  # cells, up to which the chunks are kept between passes
 _THREADED = 300_000  # cells, from which the chunks are worth handing to threads
@@ -30,13 +32,13 @@ class Chunk(NamedTuple):
     """Some rows of one fold."""
 
     fold: int
-    x: Array  # the shifted model columns
+    x: Any  # the shifted model columns, dense or sparse
     y: Array
     weights: Array | None
     offset: Array | None
 
     def indexes(self, coefficients: Array) -> Array:
-        indexes = coefficients @ self.x.T
+        indexes = np.ascontiguousarray(coefficients @ self.x.T)
         return indexes if self.offset is None else np.add(indexes, self.offset, out=indexes)
 
     def weighted(self, values: Array) -> Array:
@@ -44,25 +46,36 @@ class Chunk(NamedTuple):
         return values if self.weights is None else np.multiply(values, self.weights, out=values)
 
 
-def _chunks(folded: bool, rows: Rows) -> Iterator[Chunk]:
+def _entries(sample: Sample) -> int | None:
+    """How many a row has, if it has so many dummies that sparse chunks are quicker."""
+    layout = sample.design.layout
+    count = layout.response + 1 + sum(len(products) for *_, products in layout.cells)
+    return count if _SPARSE * count < layout.width < sample.count else None
+
+
+def _chunks(folded: bool, entries: int | None, rows: Rows) -> Iterator[Chunk]:
     ids = fold_ids(rows) if folded else np.zeros(rows.count, np.int8)
-    size = max(_BUILT // rows.design.layout.width, _ROWS)
+    size = max(_BUILT // (entries or rows.design.layout.width), _ROWS)
+    longest = _SPARSE_ROWS if entries else _ROWS
     for start in range(0, rows.count, size):
         own = ids[start : start + size]
         where = start + np.argsort(own, kind="stable") if folded else slice(start, start + len(own))
         batch = Batch(rows, where, rows.block(rows.at(where), rows.shift))
         offset = np.asarray(batch.offset) if rows.design.formula.offsets else None
-        x = rows.design.coding.columns(batch.columns.solid())[:, :-1]
+        x = rows.design.coding.columns(
+            batch.columns.compact() if entries else batch.columns.solid()
+        )
+        x = x[:, :-1]
         y, weights, ends = batch.response, batch.weights, np.bincount(own).cumsum()
         for fold, (first, end) in enumerate(zip([0, *ends], ends)):
-            edges = np.linspace(first, end, -((first - end) // _ROWS) + 1).astype(np.intp)
+            edges = np.linspace(first, end, -((first - end) // longest) + 1).astype(np.intp)
             for cut in map(slice, edges, edges[1:]):
                 given = (None if part is None else part[cut] for part in (weights, offset))
                 yield Chunk(fold, x[cut], y[cut], *given)
 
 
-def _listed(folded: bool, rows: Rows) -> list[Chunk]:
-    return list(_chunks(folded, rows))
+def _listed(folded: bool, entries: int | None, rows: Rows) -> list[Chunk]:
+    return list(_chunks(folded, entries, rows))
 
 
 def _quietly(function: Callable[[Chunk], Array], chunk: Chunk) -> tuple[int, Array]:
@@ -79,8 +92,11 @@ def _by_fold(count: int, values: Iterable[tuple[int, Array]]) -> Array:
     return sums
 
 
-def _of_rows(count: int, function: Callable[[Chunk], Array], rows: Rows) -> Array:
-    return _by_fold(count, (_quietly(function, chunk) for chunk in _chunks(count > 1, rows)))
+def _of_rows(
+    count: int, entries: int | None, function: Callable[[Chunk], Array], rows: Rows
+) -> Array:
+    chunks = _chunks(count > 1, entries, rows)
+    return _by_fold(count, (_quietly(function, chunk) for chunk in chunks))
 
 
 class Passes:
@@ -88,15 +104,16 @@ class Passes:
 
     def __init__(self, sample: Sample, count: int = 1) -> None:
         self.sample, self.count, self.kept = sample, count, list[Chunk]()
-        cells = sample.count * len(sample.design.names)
+        self.entries = _entries(sample)
+        cells = sample.count * (self.entries or len(sample.design.names))
         if cells <= _KEPT or wide_rows(sample) is not None:
-            self.kept = sample.reduce(partial(_listed, count > 1))
+            self.kept = sample.reduce(partial(_listed, count > 1, self.entries))
         self.threads = cells > _THREADED and len(self.kept) > 1
 
     def sums(self, function: Callable[[Chunk], Array]) -> Array:
         """With a first axis for the folds."""
         if not self.kept:
-            return self.sample.reduce(partial(_of_rows, self.count, function))
+            return self.sample.reduce(partial(_of_rows, self.count, self.entries, function))
         of_chunk = partial(_quietly, function)
         each = in_threads(of_chunk, self.kept, self.threads)
         return _by_fold(self.count, each)
@@ -108,7 +125,7 @@ def column_sums(chunk: Chunk) -> Array:
     sums = np.zeros((3, chunk.x.shape[1] + 1))
     sums[0], sums[1, -1] = weights.sum(), 0.0 if chunk.offset is None else weights @ chunk.offset
     sums[2, -1] = np.einsum("i,i", weights, chunk.y)
-    sums[1:, :-1] = weights @ chunk.x, np.einsum("i,ij,ij->j", weights, chunk.x, chunk.x)
+    sums[1:, :-1] = weights @ chunk.x, weights @ (chunk.x * chunk.x)
     return sums
 
 
@@ -152,4 +169,5 @@ class Loss:
             return np.zeros((len(columns),) * 2)
         curvature = chunk.weighted(self._of(chunk, chunk.indexes(at[None]))[2][0])
         x = chunk.x if len(columns) == len(at) else chunk.x[:, columns]
-        return gram(x * np.sqrt(curvature.clip(0))[:, None])
+        x = x * np.sqrt(curvature.clip(0))[:, None]
+        return (x.T @ x).toarray() if sparse.issparse(x) else gram(x)

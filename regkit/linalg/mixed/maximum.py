@@ -14,6 +14,7 @@ import numpy as np
 from regkit.arrays import Array
 from regkit.linalg.mixed.elimination import Elimination
 from regkit.linalg.mixed.likelihood import Likelihood
+from regkit.runtime import tracked
 
 _MOST_STEPS, _MOST_HALVINGS = 200, 30
 # The last step's size, relative to the share that it changes, or to `_SMALL_SHARE` if that is more.
@@ -169,7 +170,7 @@ def _descend(point: Point, chart: Chart, step: Array, gain: float) -> Point | No
 def _climb(point: Point) -> Point:
     exact, last = len(point.products.own) == 1, np.inf
     differenced = False
-    for _ in range(_MOST_STEPS):
+    for _ in tracked(range(_MOST_STEPS), "Fitting", None, "step"):
         at, chart = point.likelihood, point.chart()
         gradient, lowest = at.gradient @ chart.jacobian, chart.lowest
         if not differenced:

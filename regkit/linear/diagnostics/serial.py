@@ -4,7 +4,9 @@ import math
 
 import numpy as np
 import pandas as pd
+import scipy
 
+from regkit import limits
 from regkit.arrays import Array
 from regkit.errors import RegkitError, check_count
 from regkit.estimators.linear_fit import LinearFit
@@ -18,6 +20,7 @@ from regkit.sample.time import timeline
 # Each absorbed effect pulls a correlation down by 1 / n, which must stay below this many of its
 # standard errors.
 _MOST_BIAS = 0.5
+_TRANSFORM_COST = 4  # of a period in a Fourier transform, in pairs of rows
 
 
 class Serial:
@@ -54,8 +57,15 @@ class Serial:
     def _sums(self) -> tuple[Array, Array]:
         """For each lag, the share of the sum of squares in its products, and their number."""
         centred = self.residuals - self.residuals.mean()
-        pairs = map(self.pairs, range(1, self.lags + 1))
-        sums, counts = np.array([(centred[a] @ centred[b], len(a)) for a, b in pairs]).T
+        length = int(self.times[-1]) + 1 + self.lags
+        if length < self.lags * len(centred) / _TRANSFORM_COST and length <= limits.CELLS / 10:
+            series = np.zeros((2, scipy.fft.next_fast_len(length, real=True)))
+            series[0, self.times], series[1, self.times] = centred[self.order], 1.0
+            products = np.fft.irfft(np.abs(np.fft.rfft(series)) ** 2, series.shape[1])
+            sums, counts = products[0, 1 : self.lags + 1], products[1, 1 : self.lags + 1].round()
+        else:  # the gaps are long, or the lags few
+            pairs = map(self.pairs, range(1, self.lags + 1))
+            sums, counts = np.array([(centred[a] @ centred[b], len(a)) for a, b in pairs]).T
         if not counts.any():
             raise RegkitError(f"No two rows are within {self.lags} periods. Use more lags.")
         return sums / (centred @ centred), counts
