@@ -12,15 +12,18 @@ Examples
 import importlib
 import typing
 
-from regkit.errors import RegkitError, RegkitWarning
-from regkit.estimators.error_structure import AR1
-from regkit.fit import Fit, Sampling
-from regkit.linalg.factor import Factor
-from regkit.links import Link
-from regkit.models.base import Estimator
-from regkit.models.least_squares import GLS, OLS, WLS
-from regkit.results.base import Result
-from regkit.sample.protocol import Sample
+from regkit.runtime import importing
+
+with importing():
+    from regkit.errors import RegkitError, RegkitWarning
+    from regkit.estimators.error_structure import AR1
+    from regkit.fit import Fit, Sampling
+    from regkit.linalg.factor import Factor
+    from regkit.links import Link
+    from regkit.models.base import Estimator
+    from regkit.models.least_squares import GLS, OLS, WLS
+    from regkit.results.base import Result
+    from regkit.sample.protocol import Sample
 
 if typing.TYPE_CHECKING:
     from regkit.api import anova_lm, compare, cross_validate, load, plot_coefficients, rank, table

@@ -1,6 +1,7 @@
 """Threads, caching, progress bars and compiled loops."""
 
 import functools
+import gc
 import os
 import sys
 import threading
@@ -68,6 +69,18 @@ def serial_blas(wanted: bool = True) -> AbstractContextManager[Any]:
     if wanted and _thread_count() > 1:
         return _blas().limit(limits=1, user_api="blas")
     return nullcontext()
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """Imports make many objects and no garbage, so collections among them only cost time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @contextmanager

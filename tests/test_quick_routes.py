@@ -65,8 +65,9 @@ def test_comparisons_use_the_summary_s_criteria(family):
 
 def test_least_squares_imports_no_other_model_and_files_import_theirs():
     code = """
-import pathlib, pkgutil, sys
+import gc, pkgutil, sys
 import regkit as rk
+assert gc.isenabled()
 rk.ols("y ~ x", {"y": [1, 2, 4], "x": [1, 2, 3]}).fit().bse
 others = "mixed", "glm", "classes", "robust", "quantile", "instrument", "penal", "searches"
 assert not [m for m in sys.modules if m.startswith("regkit") and any(o in m for o in others)]

@@ -31,6 +31,7 @@ def data():
         ("rk.OLS('y ~ C(g) * b', d).fit().pairwise('g', by='b')", "one list"),
         ("rk.OLS('y ~ x', d, subset='x > 0')", r"data\.eval\('x > 0'\)"),
         ("rk.Logit('cbind(b, 1 - b) ~ x', d)", "trials="),
+        ("rk.MNLogit('y ~ x', d).fit()", "use OLS for a number"),
         ("rk.OLS('y ~ as.factor(g)', d)", r"C\(x\)"),
         ("rk.Logit('b ~ x + (1 | g)', d)", "which is linear"),
         ("rk.RLM('y ~ x', d).fit().get_influence()", r"for GLMs, OLS, WLS, GLS\.|GLS, GLMs\."),

@@ -191,7 +191,7 @@ class Design:
     def check(self, rows: int, wide: bool) -> None:
         """Refuse a design that is too large, or whose dummies cannot have been meant."""
         absorbed = {i for term in self.formula.absorbed for i in term}
-        for i, variable in enumerate(self.variables):
+        for i, variable in enumerate(self.variables[1:], 1):
             if variable.levels is not None and i not in absorbed:
                 check_levels(
                     variable.expression.label,
