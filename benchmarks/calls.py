@@ -67,7 +67,7 @@ def in_python(calls, data, folder, budget=0.4, convert=lambda frame: frame):
     new, times = data.dropna(), {name: [] for name in calls}
     frames = {"d": convert(data), "new": convert(new), "one": convert(new.iloc[:1])}
     names = {**NAMES, **frames, "path": str(Path(folder, "model"))}
-    names["s"] = eval(calls["fit"].format(x=nested), names | {"d": frames["new"]})
+    names["s"] = eval(calls["fit"].format(x=nested), names)
     steps = calls | {"fit": f"m = {calls['fit'].format(x=full)}; getattr(m, 'bse', None)"}
     steps = {name: compile(code, name, "exec") for name, code in steps.items()}
     gc.freeze()  # or a full collection of every library's objects lands on some call
@@ -86,7 +86,7 @@ def peer_times(library, calls, data, folder):
         return in_python(calls, data, folder, 1)
     full, nested = terms(data)
     smaller = calls["fit"].format(x=nested)
-    setup = f"new <- na.omit(d); one <- new[1, ]; s <- local({{ d <- new; {smaller} }})"
+    setup = f"new <- na.omit(d); one <- new[1, ]; s <- {smaller}"
     steps = calls | {"fit": f"m <- {calls['fit'].format(x=full)}"}
     found = in_r(list(steps.values()), LIBRARIES, data, setup)
     return {} if found is None else dict(zip(steps, found[1]))

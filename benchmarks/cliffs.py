@@ -34,8 +34,8 @@ SECONDS, BYTES = 0.03, 20e6  # less is not worth listing
 def measured(study, data, folder, traced):
     """Each call's time, or its peak memory; or the refusal that it meets."""
     (full, nested), new = terms(data), data.dropna()
-    names = {**NAMES, "d": new, "new": new, "one": new.iloc[:1], "path": Path(folder, "model")}
-    names["s"], names["d"], found = eval(study.fit.format(x=nested), names), data, {}
+    names = {**NAMES, "d": data, "new": new, "one": new.iloc[:1], "path": Path(folder, "model")}
+    names["s"], found = eval(study.fit.format(x=nested), names), {}
     for call, code in (own_calls(study) | {"fit": f"m = {study.fit.format(x=full)}"}).items():
         if traced and call.startswith("plot"):
             continue

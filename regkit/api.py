@@ -104,6 +104,8 @@ def compare(*results: Result, common_rows: bool = False) -> Comparison:
     """
     models = _named(results[0] if len(results) == 1 else results, None, 2)[0]
     compared = next((r._comparison for r in models if r._comparison), Comparison)
+    if compared is Comparison and not common_rows:  # it verifies the rows only if it reads them
+        return compared([result._fit for result in models])
     return compared(_fits(models, common_rows))
 
 

@@ -14,7 +14,8 @@ def _index(names: tuple[str, ...]) -> pd.Index:
 
 
 def index_of(names: Iterable[str], name: str | None = None) -> pd.Index:
-    index = _index(tuple(names)).view()
+    index = _index(tuple(names))
+    index = index.copy(deep=True) if index.dtype == object else index.view()  # if it can be edited
     index.name = name
     return index
 

@@ -44,7 +44,8 @@ def test_the_slope_of_r(base):
 def test_every_covariance(pair, model, kind):
     ours, expected = both(model, pair, cov_type=kind, cov_kwds=COVARIANCES[kind])
     close(ours.tidy().iloc[:, 1:], expected.tidy().iloc[:, 1:], 1e-6)
-    close(ours.glance(), expected.glance(), 1e-6)
+    with quietly():  # three clusters leave most of these no overall test
+        close(ours.glance(), expected.glance(), 1e-6)
 
 
 @pytest.mark.parametrize("options", [{"maxlags": 3}, {}])

@@ -276,6 +276,9 @@ def test_dask_partitions(model):
     study = told(0)
     frame = dd.from_pandas(study.data.sort_values("g").reset_index(drop=True), 3)
     same_answers(model, replace(study, data=frame), 0, may_refuse="Dask")
+    if model not in ("cr2", "hac", "feasible", "ar1", "quantile", "lags"):
+        with quietly():
+            MODELS[model](replace(study, data=frame))
 
 
 @each_model

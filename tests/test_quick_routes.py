@@ -1,6 +1,7 @@
 """The routes for large inputs give what the plain formulas do. All data is simulated."""
 
 import io
+import pickle
 import subprocess
 import sys
 
@@ -20,7 +21,10 @@ from regkit.linalg import staircase
 @pytest.mark.parametrize("df", [(1, 3), (2, 50), (9, 1e5), (40, 1e7)])
 def test_tail_areas_near_zero(df):
     statistics = np.append(np.geomspace(1e-14, 30, 2000), [0.0, np.nan])
-    close(small_f_pvalues(statistics, *df), stats.f.sf(statistics, *df), 1e-11)
+    a, b = np.divide(df, 2)
+    found, near = small_f_pvalues(statistics, *df), statistics < 1e-5
+    close(found[near], special.betaincc(a, b, a * statistics / (a * statistics + b))[near], 1e-11)
+    close(found[~near], stats.f.sf(statistics[~near], *df), 1e-11)
 
 
 @pytest.mark.parametrize("terms", ["g + x", "x + g + h", "x + h * x + g - 1"])
@@ -143,3 +147,60 @@ def test_long_work_shows_progress_in_a_terminal(code, monkeypatch):
     y = np.sin(row**2) + np.cos(row % 20)
     eval(code, {"rk": rk, "d": {"y": y, "x": np.cos(row), "g": row % 20}})
     assert "ing: " in screen.getvalue()
+
+
+@pytest.mark.parametrize("column", ["y", "x", "g", "w"])
+def test_a_comparison_notices_a_column_that_changed_between_the_fits(column):
+    row = np.arange(20_000)
+    columns = {"y": np.sin(row), "x": np.cos(row), "z": row % 7, "w": 1.0 + row % 3}
+    columns["g"] = np.array(["a", "b"], dtype=object)[row % 2]
+    frame = pd.DataFrame(columns, copy=False)
+    small = rk.WLS("y ~ x + g", frame, "w").fit()
+    large = rk.WLS("y ~ x + g + z", frame, "w").fit()
+    expected = (small.ssr - large.ssr) / large.scale
+    close(rk.compare(small, large).statistic, expected)
+    columns[column][:3] = columns[column][3]
+    other = rk.WLS("y ~ x + g + z", pd.DataFrame(columns, copy=False), "w").fit()
+    with pytest.raises(rk.RegkitError, match="changed|different|not nested"):
+        rk.compare(small, other)
+
+
+def test_leverage_with_many_dummies_beside_absorbed_effects():
+    random, row = np.random.default_rng(0), np.arange(3000)
+    data = pd.DataFrame({"x": random.normal(size=3000), "firm": row // 5})
+    data = data.assign(year=(data.firm * 3 + row % 5) % 40, y=random.normal(size=3000))
+    ours = rk.OLS("y ~ x + C(year) | firm", data).fit(cov_type="HC3")
+    theirs = smf.ols("y ~ x + C(year) + C(firm)", data).fit(cov_type="HC3")
+    close(ours.bse["x"], theirs.bse["x"])
+    close(ours.get_influence().hat_matrix_diag, theirs.get_influence().hat_matrix_diag)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_negative_binomial_of_billions_is_the_gamma_fit(seed):
+    random = np.random.default_rng(seed)
+    x = random.normal(size=300)
+    data = {"x": x, "y": random.poisson(random.gamma(5, 2e8 * np.exp(0.3 * x)))}
+    gamma = rk.GLM("y ~ x", data, family="gamma", link="log").fit()
+    close(rk.NegativeBinomial("y ~ x", data).fit().params, gamma.params, 1e-7)
+
+
+def test_a_loaded_model_keeps_its_class_in_a_new_process(tmp_path):
+    row = np.arange(50)
+    data = {"y": np.sin(row), "e": np.cos(row) + row, "z": row}
+    rk.IV("y ~ [e ~ z]", data).fit().save(tmp_path / "iv.json")
+    code = "import pickle, sys; print(type(pickle.load(sys.stdin.buffer)).__name__)"
+    sent = pickle.dumps(rk.load(tmp_path / "iv.json"))
+    assert subprocess.check_output([sys.executable, "-c", code], input=sent).strip() == b"IVResult"
+
+
+@pytest.mark.parametrize("seed", [83, 167, 395])
+def test_a_negative_binomial_of_large_counts_that_are_poisson(seed):
+    random = np.random.default_rng(seed)
+    x = random.normal(size=5000)
+    data = {"x": x, "y": random.poisson(np.exp(8 + 0.3 * x))}
+    result = rk.NegativeBinomial("y ~ x", data).fit()
+
+    def log_likelihood(alpha):
+        return stats.nbinom.logpmf(data["y"], 1 / alpha, 1 / (1 + alpha * result.mu)).sum()
+
+    assert np.argmax([log_likelihood(result.dispersion * k) for k in (0.5, 1, 1.5)]) == 1

@@ -139,7 +139,13 @@ def test_a_robust_variance_of_zero_supports_no_joint_test():
 def test_as_many_restrictions_as_clusters_are_too_many(sim):
     data = sim.assign(three=sim.index % 3)
     for groups in ("three", ["three", "k"]):
-        result = rk.OLS("y ~ x + z + w", data).fit(cov_type="cluster", cov_kwds={"groups": groups})
+        model = rk.OLS("y ~ x + z + w", data)
+        with quietly():  # two-way clusters leave w a negative variance
+            result = model.fit(cov_type="cluster", cov_kwds={"groups": groups})
+        with warns("3 clusters are too few"):
+            assert result.glance()["statistic"].isna().all()
+        with warns("3 clusters are too few"):
+            rk.table([result], statistics=["fvalue"])
         with warns("3 clusters are too few to test 3 restrictions"):
             assert np.isnan(result.fvalue)
     result = rk.OLS("y ~ x + z", data).fit(cov_type="cluster", cov_kwds={"groups": "three"})

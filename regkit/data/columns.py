@@ -142,6 +142,17 @@ class Column:
     def was_edited(self) -> bool:
         return "first_read" in vars(self) and self._fingerprint()[0] != self.first_read[0]
 
+    def was_read_as(self, other: "Column") -> bool:
+        """Whether both were sure to hold the same values when read, without reading them again."""
+        if "first_read" not in vars(self).keys() & vars(other).keys() or self.kind != other.kind:
+            return False
+        if self.is_text:
+            mine, theirs = self.coded, other.coded
+            same = self.first_read == other.first_read and np.array_equal(mine.codes, theirs.codes)
+            return same and mine.levels.tolist() == theirs.levels.tolist()
+        same_memory = self.numbers.__array_interface__ == other.numbers.__array_interface__
+        return same_memory and self.first_read == other.first_read
+
     @cached_property
     def finite(self) -> bool:
         shown, values = self.first_read[1] and self.kind == NUMBER, self.numbers

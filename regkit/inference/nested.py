@@ -21,7 +21,7 @@ from regkit.inference.wald import Joint, classical_test, covariance_of, joint_te
 from regkit.labelling import frame_of
 from regkit.linalg.factor import squared_norms
 from regkit.linalg.subspace import complement, lost_directions
-from regkit.sample.matching import beside, matching_order, same_values, same_weights
+from regkit.sample.matching import beside, matching_order, read_alike, same_values, same_weights
 from regkit.sample.rows import Rows
 
 _PURPOSE = "Comparing models"
@@ -48,7 +48,7 @@ def _same_effects(small: Fit, large: Fit) -> bool:
     return effects(small) == effects(large)
 
 
-def _shares_columns(small: Fit, large: Fit) -> bool:
+def _shares_columns(small: Fit, large: Fit, alike: bool) -> bool:
     """Whether the smaller model is the larger one with some columns deleted."""
     offsets = [_labels(fit, [fit.design.formula.offsets]) for fit in (small, large)]
     if not (set(small.design.names) <= set(large.design.names) and _same_effects(small, large)):
@@ -63,7 +63,7 @@ def _shares_columns(small: Fit, large: Fit) -> bool:
         j = places.get((variable.expression.key, variable.expression.role))
         if j is None or variable.levels != large.design.variables[j].levels:
             return False
-        if not same_values(a, i, b, j):
+        if not (alike or same_values(a, i, b, j)):
             return False
     return True
 
@@ -127,14 +127,21 @@ def _by_projection(small: Fit, large: Fit, order: Array | None, every_column: bo
     return found
 
 
+def _verify(*fits: Fit) -> None:
+    for fit in fits:
+        fit.source.verify()
+
+
 def nested_test(small: Fit, large: Fit, largest: Fit) -> Joint:
     """A classical test takes its variance from the `largest` model of the chain."""
     for fit in (small, large):
         refuse_after_search(fit, "A comparison of models")
     samples = small.sample(_PURPOSE), large.sample(_PURPOSE)
-    order = matching_order(*samples)
+    if not (alike := read_alike(*samples)):
+        _verify(small, large)
+    order = None if alike else matching_order(*samples)
     small.check_comparable(large)
-    if not same_weights(*samples, order):
+    if not (alike or same_weights(*samples, order)):
         raise RegkitError(
             "The models have different weights or error covariances, so their residual sums of "
             "squares cannot be compared. Give both the same. Where they were estimated, reuse the "
@@ -152,7 +159,9 @@ def nested_test(small: Fit, large: Fit, largest: Fit) -> Joint:
             "A robust test cannot cover absorbed effects. Absorb the same effects in both models, "
             "or write those to be tested as C(...)."
         )
-    shared = order is None and _shares_columns(small, large)
+    shared = order is None and _shares_columns(small, large, alike)
+    if alike and not shared:
+        _verify(small, large)
     found = None if shared else _by_projection(small.one_index, large.one_index, order, robust)
     if not count:
         raise SameSpan("The two models span the same columns, so there is nothing to test.")

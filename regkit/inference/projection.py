@@ -1,6 +1,7 @@
 """Passes over the rows that many analyses share: leverage and projections."""
 
 from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 
@@ -50,8 +51,11 @@ def quadratic_form(
         and fit.design.layout.cells
         and raw_products_suffice(fit, count)
     ):
-        matrix = _where_filled(fit, basis, basis if inner is None else basis @ inner)
-        return lambda block: block.quadratic(matrix)
+        right = basis if inner is None else basis @ inner
+        # Absorbing or whitening spreads a row over all levels, and leaves its block no codes.
+        filled = cache(lambda: _where_filled(fit, basis, right))
+        whole = cache(lambda: basis @ right.T)
+        return lambda block: block.quadratic(filled() if block.dummies else whole())
 
     def form(block: Block) -> Array:
         q = block.times(basis)

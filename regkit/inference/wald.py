@@ -296,3 +296,10 @@ def overall_problem(fit: Fit) -> str | None:
     test = overall_test(fit)
     unsaid = test.df_num and fit.dispersion > 0 and covariance_of(fit).unmeasured is None
     return f"The overall F-test is NaN: {test.problem}." if test.problem and unsaid else None
+
+
+def announced_overall(fit: Fit) -> Joint:
+    """For a caller with no place to say why it is NaN."""
+    if problem := overall_problem(fit):
+        warn(problem)
+    return overall_test(fit)

@@ -232,7 +232,9 @@ def sparse_path(x: Array, y: Array, l1: Array, l2: Array) -> tuple[Array, bool]:
         ridge, now = l2[start], beta[active[:size]]
         slope[:size] += (l1[start - 1] - l1[start]) * np.sign(now) + (l2[start - 1] - ridge) * now
         # A factor with nearly the right ridge part costs only a few more iterations.
-        leeway = _STALE * root.diagonal()[:size].min() ** 2 if size > 100 else 0.0
+        # With about as many columns as rows, what those leave of the slope would be magnified.
+        roomy = size > 100 and (width <= length or 2 * size < length)
+        leeway = _STALE * root.diagonal()[:size].min() ** 2 if roomy else 0.0
         for iterations in (20, MOST_ITERATIONS) if leeway else (MOST_ITERATIONS,):
             if iterations == MOST_ITERATIONS:
                 refactor(factored := ridge)

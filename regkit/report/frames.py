@@ -8,7 +8,7 @@ import pandas as pd
 from regkit.arrays import Array
 from regkit.errors import RegkitError, listing
 from regkit.fit import Fit
-from regkit.inference.wald import coefficients, overall_test
+from regkit.inference.wald import announced_overall, coefficients
 
 # broom's names for the measures of fit, in its order.
 _BROOM = {"rsquared": "r_squared", "rsquared_adj": "adj_r_squared", "sigma": "sigma"}
@@ -35,7 +35,7 @@ def tidy(fit: Fit, alpha: float, exponentiate: bool = False) -> pd.DataFrame:
 
 
 def glance(fit: Fit) -> pd.DataFrame:
-    test, rest = overall_test(fit) if fit.covariance else None, dict(fit.statistics)
+    test, rest = announced_overall(fit) if fit.covariance else None, dict(fit.statistics)
     rest.pop("rsquared_within", None)
     row = {"nobs": fit.nobs, "df_model": fit.df_model, "df_resid": fit.df_resid}
     row |= {column: rest.pop(name) for name, column in _BROOM.items() if name in rest}

@@ -30,6 +30,9 @@ _LATEX = str.maketrans(
 )  # fmt: skip
 # Colours are inherited, so that the tables suit light and dark themes alike.
 _CELL = "padding:0.15em 0.7em;border:0;white-space:nowrap;font-variant-numeric:tabular-nums"
+# In ems: a character; an article's text, at its own size and a footnote's; and a folded label.
+_CHARACTER, _PAGE, _SMALL_PAGE, _LEAST_LABEL = 0.48, 34.5, 38.0, 8.0
+_BETWEEN_FACTORS = re.compile(r"(?<=:)(?![^[]*\])")
 _SIDES = {"l": "left", "r": "right", ".": "right", "c": "center"}
 _RULE = "1px solid currentColor"
 
@@ -59,10 +62,13 @@ def _wrapped(text: str, width: int) -> list[str]:
     """Lines no wider than `width`, counting Chinese and the like as two columns."""
     if _width(text) <= width:
         return [text]
-    head, colon, rest = text[:width].rpartition(":")
-    if head and " " not in text and _width(head) < width:  # an interaction folds between its parts
-        first, *others = _wrapped(rest + text[width:], width - 2)
-        return [head + colon, "  " + first, *("  " + line.lstrip() for line in others)]
+    parts = _BETWEEN_FACTORS.split(text)
+    if " " not in text and max(map(_width, parts)) <= width - 2:  # an interaction
+        lines = [""]
+        for part in parts:
+            lines += ["  "] * (_width(lines[-1] + part) > width)
+            lines[-1] += part
+        return lines
     for length in range(width, 3, -2):
         lines = textwrap.wrap(text, length, subsequent_indent="  ", break_on_hyphens=False)
         if all(_width(line) <= width for line in lines):
@@ -255,7 +261,12 @@ class Table(Renderable):
         top, middle, bottom = (
             (rf"\{n}rule" for n in ("top", "mid", "bottom")) if booktabs else [r"\hline"] * 3
         )
-        lines = [rf"\begin{{tabular}}{{{self.align.replace('.', 'r')}}}", top]
+        sizes = [_CHARACTER * max(map(_width, column)) for column in zip(*self.data)]
+        kinds, room = self.align.replace(".", "r"), _SMALL_PAGE - sum(sizes[1:]) - 0.7 * len(sizes)
+        wide = sum(sizes) + 1.2 * len(sizes) > _PAGE
+        folded = wide and kinds[0] == "l" and sizes[0] > max(room, _LEAST_LABEL)
+        kinds = f"p{{{max(room, _LEAST_LABEL):.1f}em}}{kinds[1:]}" if folded else kinds
+        lines = [rf"\begin{{tabular}}{{{kinds}}}", top]
         if self.spans:
             under = r"\cmidrule(lr)" if booktabs else r"\cline"
             headings = (rf"\multicolumn{{{n}}}{{c}}{{{_latex(text)}}}" for text, n in self.spans)
@@ -264,12 +275,16 @@ class Table(Renderable):
         if self.header:
             lines += [" & ".join(map(_latex, self.header)) + r" \\", middle]
         for i, row in enumerate(self.rows):
-            cells = (
+            cells = [
                 _latex(c) if letter == "l" else _latex_number(c)
                 for c, letter in zip(row, self.align)
-            )
+            ]
+            if folded and cells[1:]:
+                breakable = re.sub(r":|\\_|(?=\{\[\})", r"\g<0>\\allowbreak{}", cells[0])
+                cells[0] = rf"\raggedright\hangindent=1em {breakable}"
             lines += [middle] * (i == self.rule) + [" & ".join(cells) + r" \\"]
-        return "\n".join([*lines, bottom, r"\end{tabular}"])
+        text = "\n".join([*lines, bottom, r"\end{tabular}"])
+        return "{\\footnotesize\\setlength{\\tabcolsep}{0.35em}%\n" + text + "}" if wide else text
 
     def markdown(self) -> str:
         from tabulate import tabulate  # its table of character widths is slow to load

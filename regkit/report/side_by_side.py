@@ -12,7 +12,7 @@ from regkit.errors import RegkitError, check_choice, check_count, check_level, s
 from regkit.fit import Fit
 from regkit.inference.after_search import is_selected
 from regkit.inference.fixed_effects import effect_labels
-from regkit.inference.wald import coefficients, overall_test
+from regkit.inference.wald import announced_overall, coefficients
 from regkit.report.labels import Coefficients, Labels, Names, renaming
 from regkit.report.measures import MEASURES, shown_measure
 from regkit.report.numbers import count, fixed, number, percent, probability
@@ -20,7 +20,7 @@ from regkit.report.render import Document, Table
 
 _OTHER_STATISTICS: dict[str, tuple[str, Callable[[Fit], str]]] = {
     "nobs": ("Rows", lambda fit: count(fit.nobs)),
-    "fvalue": ("F", lambda fit: fixed(overall_test(fit).statistic) if fit.covariance else ""),
+    "fvalue": ("F", lambda fit: fixed(announced_overall(fit).statistic) if fit.covariance else ""),
     "mean": (
         "Mean of the response",
         lambda fit: "" if fit.link.outcomes else number(fit.response_mean),

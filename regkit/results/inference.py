@@ -9,7 +9,7 @@ import pandas as pd
 
 from regkit.arrays import Array
 from regkit.data.arguments import Frame, PerRow
-from regkit.errors import check_choice, warn
+from regkit.errors import check_choice
 from regkit.fit import Fit
 from regkit.inference import adjusted, terms, wald
 from regkit.inference.after_search import refuse_after_search
@@ -104,9 +104,7 @@ class InferenceResult(Result):
     @cached_property
     def _overall(self) -> wald.Joint:
         refuse_after_search(self._fit, "The overall F-test")
-        if problem := wald.overall_problem(self._fit):
-            warn(problem)
-        return wald.overall_test(self._fit)
+        return wald.announced_overall(self._fit)
 
     @property
     def fvalue(self) -> float:

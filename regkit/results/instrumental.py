@@ -17,7 +17,7 @@ from regkit.report.diagnosis import Diagnosis
 from regkit.report.instruments import AndersonRubin, diagnosis, with_instruments
 from regkit.report.plots.residuals import Residuals, against_of
 from regkit.report.render import Document
-from regkit.results.base import Result, result_of
+from regkit.results.base import Result
 from regkit.results.inference import InferenceResult
 from regkit.results.members import measure, of_fit
 from regkit.runtime import cached_property
@@ -59,7 +59,7 @@ class IVResult(InferenceResult):
 
     def __reduce__(self) -> tuple[Any, ...]:
         fit, *rest = super().__reduce__()[1]
-        return result_of, (replace(fit, joint=fit.joint and with_trimmed_table(fit.joint)), *rest)
+        return type(self), (replace(fit, joint=fit.joint and with_trimmed_table(fit.joint)), *rest)
 
     @property
     def _scorable(self) -> InstrumentalFit:

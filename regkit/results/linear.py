@@ -205,7 +205,7 @@ class LeastSquaresResult(InferenceResult, LinearResult):
         """
         if restricted._fit.df > self._fit.df:
             raise RegkitError("The restricted model has more coefficients. Swap the two models.")
-        test = nested_tests([restricted._verified, self._verified])[1][0]
+        test = nested_tests([restricted._fit, self._fit])[1][0]
         return test.statistic, test.pvalue, float(test.df_num)
 
     def compare_lr_test(self, restricted: Result) -> tuple[float, float, float]:

@@ -35,6 +35,25 @@ def _rows_differ(a: Sample, b: Sample) -> RegkitError:
     )
 
 
+def read_alike(a: Sample, b: Sample) -> bool:
+    """Whether the second read all the first's columns as it did, for the same rows, response and
+    weights. False says nothing: the values then have to be compared."""
+    if not (isinstance(a, Rows) and isinstance(b, Rows)):
+        return False
+    if a.design.scope or b.design.scope or a.whitening or b.whitening or a.nobs != b.nobs:
+        return False
+    roles = [
+        (y.expression.key, y.levels, reader.weights, reader.variances, reader.frequencies)
+        for y, reader in ((s.design.variables[0], s.reader) for s in (a, b))
+    ]
+    return (
+        roles[0] == roles[1]
+        and set(a.reader.columns) <= set(b.reader.columns)
+        and all(a.table.column(n).was_read_as(b.table.column(n)) for n in a.reader.columns)
+        and (a.positions is b.positions or np.array_equal(a.places, b.places))
+    )
+
+
 def matching_order(a: Sample, b: Sample) -> Array | None:
     """Refuse unless rows and response agree. If the order differs, give the positions of the
     second sample's rows among the first's."""

@@ -7,7 +7,6 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-import scipy
 
 from regkit.arrays import Array
 from regkit.estimators.glm.families import (
@@ -46,7 +45,7 @@ def _frequencies(sample: Sample) -> pd.Series:
 
 
 def _gamma_parts(counts: pd.Series, alpha: float) -> Array:
-    """The first two derivatives in log(alpha) of the sum of log(1 + alpha j) over j < y."""
+    """The first two derivatives in log(alpha) of the sum of log(1 / alpha + j) over j < y."""
     y, theta = counts.index.to_numpy(), 1 / alpha
     top = int(min(y.max(), _SUMMED))
     shares = np.arange(top) / (np.arange(top) + theta)
@@ -54,10 +53,13 @@ def _gamma_parts(counts: pd.Series, alpha: float) -> Array:
     np.cumsum([shares, shares * (1 - shares)], axis=1, out=sums[:, 1:])
     parts = sums[:, np.minimum(np.rint(y), top).astype(np.intp)]
     if (large := y > top).any():
-        ends = np.append(y[large], top) + theta
-        first, second = theta * scipy.special.psi(ends), theta**2 * scipy.special.zeta(2, ends)
-        first, second = first[:-1] - first[-1], second[:-1] - second[-1]
-        parts[:, large] += [y[large] - top - first, first + second]
+        # The digamma and trigamma functions' series, in differences that do not cancel.
+        gap, low, high = y[large] - top, 1 / (top + theta), 1 / (y[large] + theta)
+        fall = gap * low * high
+        first = theta * (np.log1p(gap * low) + fall * (1 / 2 + (low + high) / 12))
+        second = -(theta**2) * fall * (1 + (low + high) / 2 + (low**2 + low * high + high**2) / 6)
+        parts[:, large] += [-top - first, first + second]
+    parts[0, ~large] -= y[~large]
     return parts @ counts.to_numpy()
 
 
@@ -73,7 +75,8 @@ def _mean_parts(y: Array, log_mean: Array, alpha: float) -> tuple[Array, Array]:
     mean, spread = mean_and_spread(log_mean, alpha)
     share = alpha * mean / (1 + alpha * mean)
     first = (spread - share) / alpha
-    return first - y * share, share**2 / alpha - first - y * share * (1 - share)
+    rest = y / (1 + alpha * mean)
+    return first + rest, share**2 / alpha - first - rest * share
 
 
 def _summed_parts(log_means: Callable[[Batch], Array], alpha: float, batch: Batch) -> Array:

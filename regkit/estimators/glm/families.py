@@ -13,6 +13,7 @@ from regkit.records import Record
 
 _TINY = np.finfo(float).tiny
 _LARGEST_EXPONENT = 300.0  # whose exponential can still be squared
+_NO_COUNT = 1e-100  # stands in for zero under a division
 # A count this near a whole number, relative to its size, is one; float32 data must pass.
 _WHOLE = 1e-6
 # A Tweedie amount is a Poisson number of gamma parts. So many numbers about the mean are summed,
@@ -240,7 +241,10 @@ class NegativeBinomialFamily(Family):
         mean, spread = mean_and_spread(index, self.alpha)
         share = 1 / (1 + self.alpha * mean)
         information = mean * share * ((1 + self.alpha * y) * share if observed else 1)
-        loss = _y_log_y(y) - y * index - (y + 1 / self.alpha) * (np.log1p(self.alpha * y) - spread)
+        # In this form no terms cancel that are as large as the counts. Negating mirrors the spread.
+        own = np.log1p(1 / self.alpha / np.maximum(y, _NO_COUNT))
+        loss = y * (mean_and_spread(-index, 1 / self.alpha)[1] - own)
+        loss -= (np.log1p(self.alpha * y) - spread) / self.alpha
         return loss, (y - mean) * share, information
 
 
