@@ -201,6 +201,10 @@ def test_a_negative_binomial_of_large_counts_that_are_poisson(seed):
     result = rk.NegativeBinomial("y ~ x", data).fit()
 
     def log_likelihood(alpha):
-        return stats.nbinom.logpmf(data["y"], 1 / alpha, 1 / (1 + alpha * result.mu)).sum()
+        y, mean = data["y"], result.mu.to_numpy()  # scipy's gamma functions would cancel
+        rising = np.append(0, np.log1p(alpha * np.arange(y.max())).cumsum())[y]
+        powers = y * np.log(mean) - (y + 1 / alpha) * np.log1p(alpha * mean)
+        return np.sum(rising + powers - special.gammaln(y + 1))
 
     assert np.argmax([log_likelihood(result.dispersion * k) for k in (0.5, 1, 1.5)]) == 1
+    close(result.llf, log_likelihood(result.dispersion), 1e-10)

@@ -86,11 +86,16 @@ class Block:
             full[:, s.span][rows, s.codes] = 1.0 if s.values is None else s.values
         return full
 
+    @property
+    def is_narrow(self) -> bool:
+        """Whether it is smaller written out than as a sparse matrix."""
+        return self.width <= 3 * (self.dense.shape[1] + len(self.dummies))
+
     def compact(self) -> Any:
         """The block as a dense or sparse matrix, whichever is smaller."""
-        count, dense = self.dense.shape
-        if self.width <= 3 * (dense + len(self.dummies)):
+        if self.is_narrow:
             return self.solid()
+        count, dense = self.dense.shape
         columns = np.column_stack(
             [np.broadcast_to(np.arange(dense), (count, dense))]
             + [s.start + s.codes for s in self.dummies]

@@ -94,6 +94,8 @@ def sums_by(
 
     def sums(where: slice, block: Block) -> Any:
         found, groups = values(where, block), Dummies(0, size, codes[where].astype(np.intp))
+        if found.dummies and found.is_narrow and size * found.width < 4 * len(found):
+            return Links([groups.codes], [size]).sums(found, slice(None), None)[0]
         if found.dummies or found.dense.flags.c_contiguous:
             return indicator_matrix(groups) @ found.compact()
         return level_sums(groups, found.dense)

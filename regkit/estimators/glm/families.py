@@ -13,6 +13,7 @@ from regkit.records import Record
 
 _TINY = np.finfo(float).tiny
 _LARGEST_EXPONENT = 300.0  # whose exponential can still be squared
+_STIRLING = 1e4  # past this, gamma functions cancel, and two terms of their series are exact
 _NO_COUNT = 1e-100  # stands in for zero under a division
 # A count this near a whole number, relative to its size, is one; float32 data must pass.
 _WHOLE = 1e-6
@@ -230,6 +231,9 @@ class NegativeBinomialFamily(Family):
 
     def saturated(self, y: Array, size: Array | float) -> Array:
         theta = 1 / self.alpha
+        if theta > _STIRLING:
+            less = np.log1p(y / theta) / 2 + y / (12 * theta * (y + theta))
+            return PoissonFamily().saturated(y, size) - less
         ways = -scipy.special.betaln(theta, y + 1) - np.log(y + theta)
         return ways + _y_log_y(y) + y * math.log(self.alpha) - (y + theta) * np.log1p(y / theta)
 
