@@ -12,10 +12,12 @@ import resource
 import sys
 import tempfile
 import time
+import uuid
 from functools import partial
 from pathlib import Path
 from unittest import mock
 
+import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -51,6 +53,11 @@ def write_part(folder, number, rows=1_000_000):
     part.to_parquet(Path(folder, f"{number:04d}.parquet"), index=False)
 
 
+def read(frame):
+    """The token keeps the cluster from answering with what it still holds of the last call."""
+    return frame.map_partitions(lambda part, _: pd.Series([part.size]), uuid.uuid4().hex).compute()
+
+
 def fitted(model, formula, frame, options):
     """The result, and the number of passes that it took."""
     with mock.patch.object(DaskTable, "reduce", autospec=True, side_effect=DaskTable.reduce) as spy:
@@ -79,6 +86,8 @@ def main(sizes):
         "| Model | Rows | Reading the columns | Fit | Passes | Ratio for each "
         "| Peak memory of a worker | Of the client |\n|---|--:|--:|--:|--:|--:|--:|--:|"
     )
+    # As the manual advises.
+    dask.config.set({"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None})
     cluster = LocalCluster(
         n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
     )
@@ -89,8 +98,7 @@ def main(sizes):
             model, response, terms, options = MODELS[name]
             formula = f"{response} ~ {' + '.join(SLOPES)} {terms}"
             frame = dd.read_parquet(sorted(Path(folder).iterdir())[:size])
-            cells = frame[re.findall(r"\w+", formula)].map_partitions(lambda p: pd.Series([p.size]))
-            reading = best_time(cells.compute)[1]
+            reading = best_time(partial(read, frame[re.findall(r"\w+", formula)]))[1]
             (result, passes), fitting = best_time(partial(fitted, model, formula, frame, options))
             errors = (result.params[list(SLOPES)] - pd.Series(SLOPES)) / result.bse[list(SLOPES)]
             assert result.nobs == size * 1_000_000 and errors.abs().max() < 5
