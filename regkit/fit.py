@@ -333,6 +333,11 @@ class Fit(Record):
         return self.inference()[0].root
 
     @property
+    def diverges(self) -> bool:
+        """Whether it counts parameters that have no finite estimate."""
+        return self.df > self.root.rank + self.absorbed_rank
+
+    @property
     def curvature(self) -> Triangle | None:
         """The factor of the weighted columns, if there is one."""
         return self.sampling.root if self.sampling else None

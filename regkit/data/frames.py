@@ -11,7 +11,8 @@ from regkit.data.dtypes import standard
 from regkit.data.table import COPIES_ON_WRITE, Table, snapshot
 from regkit.errors import RegkitError
 
-_SHORT = 3_000  # rows, below which fixed costs count for most
+# Rows, below which fixed costs count for most: of a polars column, and of many from pandas.
+_SHORT, _CUT_TOGETHER = 3_000, 5_000
 
 
 class PandasTable(Table):
@@ -25,7 +26,7 @@ class PandasTable(Table):
         return Column(name, series if COPIES_ON_WRITE else series.copy())
 
     def load(self, names: Sequence[str]) -> None:
-        if len(names) > 50 and len(self) <= _SHORT:
+        if len(names) > 50 and len(self) <= _CUT_TOGETHER:
             floats = (self._frame.dtypes.to_numpy() == np.dtype(float)).tolist()
             floats += [False] * (len(self.levels) + 1)
             places = [p for name in names if floats[p := self._places.get(name, -1)]]

@@ -11,7 +11,7 @@ from regkit.arrays import Array
 from regkit.fit import Covariance, Fit, Sampling
 from regkit.inference.fixed_effects import absorption_of, singleton_count
 from regkit.inference.lone_clusters import with_lone_clusters
-from regkit.inference.scores import PURPOSE, Scores
+from regkit.inference.scores import PURPOSE, Scores, dimensions_of
 from regkit.linalg.absorption import Absorption
 from regkit.linalg.block import gram
 from regkit.linalg.equations import Tabulated
@@ -28,10 +28,6 @@ from regkit.sample.labels import check_clusters
 
 # So many rows are written out at once.
 _RUN = 16_384
-
-
-def _dimensions(names: Sequence[str]) -> list[Sequence[str]]:
-    return [[name] for name in names] + [names] * (len(names) - 1)
 
 
 def _informative(fit: Fit, singletons: int) -> slice | Array:
@@ -54,7 +50,7 @@ def _cluster_sums(names: Sequence[str], singletons: int, fit: Fit) -> list[Any]:
     """The rows that the model may fit exactly, and the summed scores of each dimension and of their
     intersection. Then, without any `singletons`, each one's rows, and where absorbed levels lie."""
     scores, kept = Scores(fit), _informative(fit, singletons)
-    groupings = [grouping(fit.rows, some) for some in _dimensions(names)]
+    groupings = [grouping(fit.rows, some) for some in dimensions_of(names)]
     sums, homes = _summed_scores(scores, groupings), list[Homes]()
     if singletons:
         for groups, levels in groupings:
@@ -66,7 +62,7 @@ def _cluster_sums(names: Sequence[str], singletons: int, fit: Fit) -> list[Any]:
 
 
 def clustered(fit: Fit, groups: Sequence[str], use_correction: bool = True) -> Covariance:
-    scores, singletons, ways = Scores(fit), singleton_count(fit), len(_dimensions(groups))
+    scores, singletons, ways = Scores(fit), singleton_count(fit), len(dimensions_of(groups))
     exact, *parts = fit.reduce(
         PURPOSE, partial(_cluster_sums, groups, singletons), add_each, groups
     )

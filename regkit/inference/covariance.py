@@ -17,7 +17,7 @@ from regkit.inference.cr2 import bell_mccaffrey
 from regkit.inference.fixed_effects import absorption_of, singleton_count
 from regkit.inference.hac import driscoll_kraay, newey_west
 from regkit.inference.projection import quadratic_form
-from regkit.inference.scores import PURPOSE, ExactRow, Scores
+from regkit.inference.scores import LEVERAGE_POWERS, PURPOSE, ExactRow, Scores
 from regkit.inference.wald import covariance_warnings
 from regkit.linalg.moments import cross_products
 from regkit.sample.groups import add_each
@@ -140,7 +140,7 @@ def _row_meat(power: int, fit: Fit) -> tuple[Array, list[ExactRow]]:
 
 
 def _heteroskedastic(fit: Fit, kind: str) -> Covariance:
-    of_rows = partial(_row_meat, {"HC2": 1, "HC3": 2}.get(kind, 0))
+    of_rows = partial(_row_meat, LEVERAGE_POWERS[kind])
     meat, exact = fit.reduce(PURPOSE, of_rows, add_each)
     if kind == "HC1" and fit.df_resid > 0:
         meat *= (fit.nobs - singleton_count(fit)) / fit.df_resid

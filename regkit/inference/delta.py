@@ -12,7 +12,7 @@ from regkit.data.columns import DATE, DURATION, FLAG, NUMBER, kind_of
 from regkit.errors import RegkitError, listing, suggestion, warn
 from regkit.fit import Fit
 from regkit.inference.effect_scores import NEGLIGIBLE, WHY_UNMEASURED, EffectScores, effect_scores
-from regkit.inference.fixed_effects import equations_of, variance_by_effects
+from regkit.inference.fixed_effects import equations_of, solved_effects, variance_by_effects
 from regkit.inference.prediction import at_limit, null_direction
 from regkit.inference.wald import Estimates, combinations, covariance_of
 from regkit.linalg.factor import squared_norms
@@ -99,9 +99,8 @@ class Quantities:
         """What the absorbed effects add to the classical covariance of some of the values."""
         if self.by_effects is None or not self.on_effects[rows].any():
             return None
-        equations, own = equations_of(self.fit), self.by_effects[rows]
-        solved = equations.effects(np.split(own.T, np.cumsum(equations.widths)[:-1]))
-        return self.fit.dispersion * own @ np.concatenate(solved)
+        own = self.by_effects[rows]
+        return self.fit.dispersion * own @ solved_effects(equations_of(self.fit), own)
 
     def estimates(self) -> Estimates:
         found = estimated(self.fit, self.values, self.gradients, self.index)

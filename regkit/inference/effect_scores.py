@@ -15,9 +15,9 @@ from scipy import sparse
 from regkit.arrays import Array
 from regkit.errors import RegkitError
 from regkit.fit import Covariance, Fit, SavedRows
-from regkit.inference.fixed_effects import absorption_of, equations_of
+from regkit.inference.fixed_effects import absorption_of, equations_of, solved_effects
 from regkit.inference.projection import leverage_rounding, quadratic_form
-from regkit.inference.scores import PURPOSE, Scores
+from regkit.inference.scores import LEVERAGE_POWERS, PURPOSE, Scores, dimensions_of
 from regkit.inference.wald import covariance_of, screened
 from regkit.linalg.block import Block, Dummies, gram, indicator_matrix
 from regkit.linalg.equations import Equations
@@ -25,7 +25,6 @@ from regkit.linalg.factor import squared_norms
 from regkit.linalg.links import Links
 from regkit.sample.groups import GroupSums, add_each, grouping
 
-_POWERS = {"HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}
 # A share of the classical variance below this is the rounding of a solve.
 NEGLIGIBLE = 1e-14
 # Cells that a batch of solves may fill; and all solves, which then take about a minute.
@@ -61,8 +60,8 @@ def _sums(kind: str, dimensions: Sequence[Sequence[str]], fit: Fit) -> list[Any]
     of_block: Any = scores.of
     if not dimensions:
         leverage = quadratic_form(fit, rows.count, scores=True)
-        of_block = partial(scores.independent, power=_POWERS[kind], leverage=leverage)
-        _ = _POWERS[kind] and absorption.leverage  # once, before the threads need it
+        of_block = partial(scores.independent, power=LEVERAGE_POWERS[kind], leverage=leverage)
+        _ = LEVERAGE_POWERS[kind] and absorption.leverage  # once, before the threads need it
     rows.check_cells(scores.width + 1)
     found = rows.each(lambda *item: of_block(*item).dense, scores.width + 1)
     weights = np.ones(rows.count) if absorption.weights is None else absorption.weights
@@ -80,12 +79,6 @@ def _sums(kind: str, dimensions: Sequence[Sequence[str]], fit: Fit) -> list[Any]
         members = indicator_matrix(Dummies(0, len(levels[0]), codes.astype(np.intp)))
         sums += [GroupSums(members @ part, levels) for part in (own, effects, abs(dummies))]
     return sums
-
-
-def _solved(equations: Equations, gradients: Array) -> Array:
-    """A column of effects for each row of gradients."""
-    by_factor = np.split(gradients.T, np.cumsum(equations.widths)[:-1])
-    return np.concatenate(equations.effects(by_factor))
 
 
 @dataclass(frozen=True)
@@ -108,7 +101,7 @@ class EffectScores:
             )
 
     def covariance(self, equations: Equations, loadings: Array, gradients: Array) -> Array:
-        solved = _solved(equations, gradients)
+        solved = solved_effects(equations, gradients)
         mixed = loadings @ self.cross.T @ solved
         own = (self.left @ solved).T @ (self.right @ solved)
         return loadings @ self.inner @ loadings.T + mixed + mixed.T + own
@@ -130,7 +123,11 @@ class EffectScores:
         firsts = range(0, len(needed), step)
         for first, some in zip(firsts, np.split(order, places[order].searchsorted(firsts[1:]))):
             dense = gradients[needed[first : first + step]].toarray()
-            solved, at, rows = _solved(equations, dense), places[some] - first, open_rows[some]
+            solved, at, rows = (
+                solved_effects(equations, dense),
+                places[some] - first,
+                open_rows[some],
+            )
             own = np.einsum("ij,ij->j", self.left @ solved, self.right @ solved)[at]
             mixed = loadings[rows] @ self.inner + 2 * (solved.T @ self.cross)[at]
             classical[rows] += np.einsum("ij,ji->i", dense, solved)[at].clip(0)
@@ -155,7 +152,7 @@ def _exact_rows(fit: Fit, suspects: Sequence[tuple[Array, Any]]) -> tuple[Array,
     leverage, step = squared_norms(own), max(_WORKSPACE // dummies.shape[1], 1)
     for first in range(0, len(own), step):
         dense = dummies[first : first + step].toarray()
-        solved = _solved(equations_of(fit), dense)
+        solved = solved_effects(equations_of(fit), dense)
         leverage[first : first + step] += np.einsum("ij,ji->i", dense, solved)
     exact = np.flatnonzero(leverage > 1 - leverage_rounding(fit))
     return own[exact], dummies[exact]
@@ -164,11 +161,11 @@ def _exact_rows(fit: Fit, suspects: Sequence[tuple[Array, Any]]) -> tuple[Array,
 def effect_scores(fit: Fit) -> EffectScores | None:
     """None for a saved model, and under covariances that have no such form."""
     kind, settings = covariance_of(fit).kind, covariance_of(fit).settings
-    if isinstance(fit.source, SavedRows) or kind not in (*_POWERS, "cluster"):
+    if isinstance(fit.source, SavedRows) or kind not in (*LEVERAGE_POWERS, "cluster"):
         return None
     scored = replace(fit.scored, covariance=Covariance())
     equations, names = equations_of(fit), settings.get("groups", [])
-    dimensions = [[name] for name in names] + [names] * (len(names) - 1)
+    dimensions = dimensions_of(names)
     suspects, *sums = scored.reduce(PURPOSE, partial(_sums, kind, dimensions), add_each, names)
     confined = np.concatenate([np.tile(*pair) for pair in zip(equations.lone, equations.terms)])
     if dimensions:

@@ -109,12 +109,16 @@ def index_variance(fit: Fit, rows: Rows, known: Array) -> Array:
     return variance + rows.each(lambda *item: squared_norms(of_slopes(*item)), plain=True)
 
 
+def solved_effects(equations: Equations, gradients: Array) -> Array:
+    """A column of effects for each row of gradients."""
+    by_factor = np.split(gradients.T, np.cumsum(equations.widths)[:-1])
+    return np.concatenate(equations.effects(by_factor))
+
+
 def variance_by_effects(fit: Fit, gradients: Array) -> Array:
     """The classical variance that the effects add to quantities with these gradients in them, a row
     for each, while the slopes are held."""
-    equations = equations_of(fit)
-    by_factor = np.split(np.nan_to_num(gradients).T, np.cumsum(equations.widths)[:-1])
-    solved = np.concatenate(equations.effects(by_factor))
+    solved = solved_effects(equations_of(fit), np.nan_to_num(gradients))
     return fit.dispersion * np.einsum("ij,ji->i", gradients, solved)
 
 

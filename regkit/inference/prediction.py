@@ -51,8 +51,7 @@ def disputed(fit: Fit, index_of: Callable[[Predictor], Array]) -> Array | np.boo
 
 def is_separated(fit: Fit) -> bool:
     """Whether some estimates diverge."""
-    known = fit.absorbed.rank if fit.absorbed else 0
-    return fit.sampling is not None and not fit.link.is_linear and fit.df > fit.root.rank + known
+    return fit.sampling is not None and not fit.link.is_linear and fit.diverges
 
 
 def at_limit(fit: Fit, index: Array) -> Array:

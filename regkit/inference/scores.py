@@ -2,6 +2,7 @@
 the identity, so every robust covariance is a sum of outer products of these."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,8 @@ from regkit.linalg.links import Links
 from regkit.linalg.staircase import sandwiched
 
 PURPOSE = "A robust covariance"
+# Each divides a squared residual by this power of one less the leverage.
+LEVERAGE_POWERS = {"HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}
 # A residual this small beside the others, or a leverage this near 1, gets a closer look.
 _SUSPECT = 1e-6
 # No slope depends on a row whose leverage from the columns is below this.
@@ -149,3 +152,8 @@ class Scores:
                 "on it are NaN.",
             )
         return Covariance(description=description, inner=inner, **others)
+
+
+def dimensions_of(names: Sequence[str]) -> list[Sequence[str]]:
+    """The groupings that clustered errors sum over: each name alone and, of two, both together."""
+    return [[name] for name in names] + [names] * (len(names) - 1)

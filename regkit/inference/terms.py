@@ -76,9 +76,8 @@ def term_test(fit: Fit, term: int, after: list[int]) -> tuple[float, Joint]:
 
 
 def _if_finite(fit: Fit, term: int, test: Joint) -> Joint:
-    diverges = fit.df > fit.root.rank + fit.absorbed_rank
     involved = np.isin(fit.owners, [term, *fit.design.formula.containing[term]])
-    if diverges and np.isnan(fit.params[involved]).any():
+    if fit.diverges and np.isnan(fit.params[involved]).any():
         problem = "a Wald test needs finite estimates; classical errors give a likelihood ratio"
         return Joint(math.nan, int(np.count_nonzero(fit.owners == term)), test.df_denom, problem)
     return test

@@ -63,11 +63,12 @@ def triangulate(
     if noise is None:
         noise = _noise(whole.norms, whole.shift, whole.count)
     columns = _columns(coding, moments.gram[0], moments.shift, noise, intercept, moments.count)
-    triangle = quick_triangle(coding.square(moments.gram), columns)
+    triangle = quick_triangle(square := coding.square(moments.gram), columns)
     if triangle is not None:
         return triangle
-    if fine and quick_triangle(coding.square(moments.gram), columns, _FINE_INFLATION):
+    if fine and quick_triangle(square, columns, _FINE_INFLATION):
         exact = fine
+    del square  # which may be large
     high, low = coding.exact_square(exact())
     norms = np.sqrt(np.abs(high.diagonal()))
     return careful_triangle(lambda a, b: (high[a:b, a:], low[a:b, a:]), norms, columns, coding)

@@ -14,7 +14,7 @@ from regkit.sample.rows import Rows
 
 # A start from this many rows, or this many for each column, leaves three or four full passes.
 _FEW_ROWS, _ROWS_PER_COLUMN = 25_000, 150
-# Of very many rows one in so many is taken, which saves a pass, up to so many values.
+# Of very many rows one in so many is taken, for a nearer start, up to so many values.
 _SHARE, _MOST_VALUES = 30, 10_000_000
 _RUN = 16  # neighbouring rows, which share cache lines
 

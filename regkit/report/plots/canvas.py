@@ -26,6 +26,7 @@ GUIDE: dict[str, Any] = {
     "linewidth": 0.8,
     "linestyle": ":",
 }  # a line to compare with
+BESIDE: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)}  # a legend's place
 # More points than this are drawn as a density.
 MOST_POINTS = 5_000
 

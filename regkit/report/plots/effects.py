@@ -133,7 +133,7 @@ def _draw(
         canvas.date_axis(ax)
     if names:
         title = canvas.text(", ".join(labels.get(n) for n in names if n is not None))
-        place = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if len(curves) > 3 else {}
+        place = canvas.BESIDE if len(curves) > 3 else {}
         canvas.legend(ax, handles, [label for label, _ in curves], title=title, **place)
     days = " (days)" * (numeric and ticks.dtype.kind == "m")
     ax.set_xlabel(canvas.text(labels.get(name) + days))
@@ -264,6 +264,5 @@ def margins(
     ax.axvline(0, **canvas.GUIDE)
     if others := table.index.names[1:]:
         title = canvas.text(", ".join(map(labels.get, others)))
-        place = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
-        canvas.legend(ax, handles, [label for label, _ in curves], title=title, **place)
+        canvas.legend(ax, handles, [label for label, _ in curves], title=title, **canvas.BESIDE)
     return _titled(ax, "Average marginal effects", table, alpha, "")

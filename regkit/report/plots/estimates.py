@@ -61,7 +61,7 @@ def coefficients(
     )
     ax.set_ylim(len(rows) - 0.5, -0.5)
     if len(fits) > 1:
-        canvas.legend(ax, handles, list(names), loc="upper left", bbox_to_anchor=(1, 1))
+        canvas.legend(ax, handles, list(names), **canvas.BESIDE)
     interval = f" and {percent(1 - alpha)} interval" * any(fit.covariance for fit in fits)
     what = (len(ratios) == 1 and ratios.pop()) or "exp(Estimate)"
     return canvas.label(ax, f"{what if exponentiate else 'Estimate'}{interval}", "")
@@ -98,8 +98,7 @@ def path(fit: Fit, standardising: Array, ax: "Axes | None") -> "Axes":
         ax,
         [*handles, _penalty_axis(ax, penalty)],
         [*names, "chosen alpha"],
-        loc="upper left",
-        bbox_to_anchor=(1, 1),
+        **canvas.BESIDE,
     )
     return canvas.label(ax, "alpha", "Standardised coefficient", f"{fit.method} path")
 
